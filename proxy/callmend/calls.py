@@ -1,0 +1,163 @@
+"""The neutral types. Every API's tools and calls become these, so a rule written once holds on every route."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from callmend.jsontext import Json, JsonObject
+
+MAX_ARGUMENT_BYTES = 16 * 1024 * 1024
+MAX_NESTING = 128
+
+Action = Literal["allow", "approve", "deny", "reask"]
+
+
+class ToolError(Exception):
+    """Raised by a tool or a `check` function, with a message that the model may see."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shaping:
+    """What a policy adds to the checking of one tool's arguments."""
+
+    schemas: tuple[JsonObject, ...] = ()  # must hold beside the tool's own
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other name -> declared name
+    split: Mapping[str, str] = field(default_factory=dict)  # argument -> separator
+    unknown: Literal["reask", "drop", "keep"] = "reask"
+    injected: frozenset[str] = frozenset()  # discarded, in any spelling, when the model sends them
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tool:
+    """A tool that a request offers. A tool in a namespace is named `namespace.name`."""
+
+    name: str
+    schema: Json = None  # None takes any object
+    description: str = ""
+    # `text` takes free text, seen as {"input": text}. `builtin` is defined by the provider and run by the client.
+    kind: Literal["function", "text", "builtin"] = "function"
+    strict: bool = False
+    shaping: Shaping = Shaping()
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """One change of spelling. `rule` is also its metric label; `path` reads `items[0].name`, or "" for the whole."""
+
+    rule: str
+    path: str = ""
+    before: Json = None
+    after: Json = None
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One reason why a call cannot pass. `code` is also its metric label; `got` is a short rendering of what came."""
+
+    code: str
+    path: str
+    expected: str
+    got: str
+
+    def __str__(self) -> str:
+        return f"{self.path + ': ' if self.path else ''}expected {self.expected}, got {self.got}"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call as the model wrote it."""
+
+    name: str
+    arguments: str
+    id: str = ""
+    free_text: bool = False  # `arguments` is text and not JSON
+    repairs: tuple[Repair, ...] = ()  # already made while finding the call
+    problem: Problem | None = None  # already known to be unusable, as when it was cut off
+    written: str | None = None  # the markup, when the call was found in text
+    native: Any = None  # belongs to the codec that read the call
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who is asking. Everything that callmend stores is keyed by name and user."""
+
+    name: str = "local"
+    user: str | None = None
+    attributes: Mapping[str, Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """At most `count` passed calls in any `seconds`. Calls with the same `name` share it."""
+
+    name: str
+    count: int
+    seconds: int
+    per: Literal["user", "caller"] = "user"
+    shadow: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """How callmend runs a tool itself. Exactly one of `python`, `http` and `mcp` is set."""
+
+    python: Callable[..., Any] | None = None
+    http: str | None = None
+    mcp: str | None = None  # the name of a server under `mcp:`
+    headers_env: Mapping[str, str] = field(default_factory=dict)  # header -> environment variable
+    read_only: bool = False
+    show: bool = False
+    timeout: float = 30.0
+    max_result: int = 100_000  # bytes of JSON
+
+
+@dataclass(frozen=True, slots=True)
+class McpServer:
+    """An MCP server: a `command` spoken to over stdio, or a `url` spoken to over streamable HTTP."""
+
+    command: tuple[str, ...] = ()
+    folder: str | None = None  # where `command` runs: beside the policy file
+    env: tuple[str, ...] = ()  # the environment variables that `command` is given
+    url: str | None = None
+    headers_env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What becomes of one call. A call that turns out to hold several has one verdict for each."""
+
+    call: Call
+    name: str  # the tool's own name, or the name as written when `tool` is None
+    tool: Tool | None
+    action: Action
+    arguments: JsonObject | None = None  # exactly what is used; None when they could not be read
+    text: str = ""  # `arguments` as delivered: the model's own bytes when nothing changed
+    repairs: tuple[Repair, ...] = ()
+    problems: tuple[Problem, ...] = ()  # why the action is `reask`
+    reason: str = ""  # a metric label for why the action is `deny` or `approve`
+    message: str = ""  # the same in words, for the model and the approver
+    rule: str = ""  # the deciding rule, as `file:line`
+    shadow: str = ""  # the stricter verdict that was recorded and not enforced, as `deny file:line`
+    limits: tuple[Limit, ...] = ()
+    execution: Execution | None = None
+    secrets: tuple[str, ...] = ()  # the arguments whose values stay out of every log and page
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What the model is told about a call. `code` is empty on success, and `unknown` when a write may have run."""
+
+    data: Json = None
+    code: str = ""
+    message: str = ""
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not self.code
+
+    def envelope(self) -> JsonObject:
+        if self.ok:
+            return {"ok": True, "data": self.data}
+        problems = [{"path": p.path, "expected": p.expected, "got": p.got} for p in self.problems]
+        return {"ok": False, "error": {"code": self.code, "message": self.message, "problems": problems}}

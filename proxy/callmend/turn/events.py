@@ -1,0 +1,70 @@
+"""What a turn reports. The counters, the log and the audit record are all made from these."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from callmend.calls import Problem, Repair
+from callmend.jsontext import Json, JsonObject
+
+Outcome = Literal["valid", "repaired", "reasked", "rejected", "withheld"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Entry:
+    """One call that a model made. Secret arguments are already masked."""
+
+    id: str
+    at: float  # seconds since the epoch
+    request: str  # shared by the calls of one client request, re-asks included
+    attempt: int  # which of the request's replies held the call, from 1
+    api: str
+    caller: str
+    user: str | None
+    attributes: JsonObject = field(default_factory=dict)  # the caller's, as rules saw them
+    model: str
+    tool: str
+    offered: bool = True  # False when `tool` is a name that the model made up
+    kind: str = "function"
+    schema: Json = None  # the tool's schema as the request brought it
+    call_id: str = ""
+    raw_name: str = ""
+    raw: str = ""  # the arguments as the model wrote them
+    written: str | None = None  # the markup, when the call was found in text
+    arguments: JsonObject | None = None
+    outcome: Outcome
+    action: str = "allow"  # the verdict on this call alone
+    repairs: tuple[Repair, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    reason: str = ""  # a label for why the call did not pass
+    message: str = ""
+    rule: str = ""
+    shadow: str = ""
+    approval: Literal["", "approved", "denied", "pending"] = ""
+    approver: str = ""
+    execution: Literal["", "ok", "error", "unknown", "skipped"] = ""
+    result: JsonObject | None = None  # the envelope that the model got from an executed tool
+    seconds: float = 0.0  # from the end of the model's reply to the outcome
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reask:
+    """One extra request to the model, and what came of it."""
+
+    at: float
+    request: str
+    model: str
+    result: Literal["corrected", "failed", "text", "error"]
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Observer(Protocol):
+    """Never blocks and never raises."""
+
+    def record(self, entry: Entry) -> None:
+        """Counts, logs and stores a call. Happens once for each."""
+
+    def amend(self, entry: Entry) -> None:
+        """Replaces a recorded entry whose approval was given, and whose tool was run, after its request ended."""
+
+    def reasked(self, reask: Reask) -> None: ...
