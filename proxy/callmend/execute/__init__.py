@@ -1,0 +1,84 @@
+"""Runs the tools that a policy gives to callmend: Python functions, HTTP endpoints and MCP servers."""
+
+import asyncio
+import traceback
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from callmend.calls import Caller, Execution, McpServer, Result, Tool
+from callmend.execute.python import Functions
+from callmend.execute.results import Scrub, Unavailable, log, raised, returned
+from callmend.jsontext import JsonObject
+
+if TYPE_CHECKING:
+    from callmend.execute.mcp import Server
+
+
+class Executor:
+    """Runs calls that have already passed. One serves a whole process, across edits of the policy."""
+
+    def __init__(self) -> None:
+        self._functions = Functions()
+        self._servers: dict[str, Server] = {}
+        self._retiring: dict[asyncio.Task[None], Server] = {}
+
+    async def discover(self, servers: Mapping[str, McpServer], executions: Mapping[str, Execution]) -> dict[str, Tool]:
+        """Adopts `servers`, and describes the executed tools of those that can be reached."""
+        for name, server in list(self._servers.items()):
+            if servers.get(name) != server.settings:
+                task = asyncio.create_task(self._servers.pop(name).retire())
+                self._retiring[task] = server
+                task.add_done_callback(self._retiring.pop)
+        for name in servers.keys() - self._servers.keys():
+            from callmend.execute.mcp import Server
+
+            self._servers[name] = Server(servers[name])
+        listings = await asyncio.gather(*(self._describe(name, executions) for name in servers))
+        return {tool.name: tool for tools in listings for tool in tools}
+
+    async def run(
+        self, name: str, execution: Execution, arguments: JsonObject, caller: Caller, key: str, scrub: Scrub = str
+    ) -> Result:
+        """Never raises, but for cancellation. `key` is the idempotency key; logged text goes through `scrub`."""
+        write = not execution.read_only
+        try:
+            value = await self._call(name, execution, arguments, caller, key)
+        except Exception as error:
+            return raised(name, error, write=write, scrub=scrub)
+        return returned(name, value, write=write, cap=execution.max_result, scrub=scrub)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in [*self._servers.values(), *self._retiring.values()]))
+        self._servers.clear()
+
+    async def _call(self, name: str, execution: Execution, arguments: JsonObject, caller: Caller, key: str) -> Any:
+        if execution.python is not None:
+            async with asyncio.timeout(execution.timeout):
+                return await self._functions.call(name, execution.python, arguments, caller)
+        if execution.http is not None:
+            from callmend.execute.http import post
+
+            async with asyncio.timeout(execution.timeout):
+                return await post(execution.http, execution, arguments, key)
+        if execution.mcp not in self._servers:
+            raise Unavailable(f"the policy has no MCP server named {execution.mcp}")
+        return await self._servers[execution.mcp].call(name, arguments, execution.timeout)
+
+    async def _describe(self, server: str, executions: Mapping[str, Execution]) -> list[Tool]:
+        wanted = [name for name, execution in executions.items() if execution.mcp == server]
+        try:
+            tools = await self._servers[server].tools() if wanted else {}
+        except Exception as error:
+            cause = "".join(traceback.format_exception_only(_root(error))).strip()
+            log.warning("MCP server %s cannot be reached: %s", server, cause)
+            return []
+        for name in wanted:
+            if name not in tools:
+                log.warning("MCP server %s has no tool %s; it has: %s", server, name, ", ".join(tools))
+        return [tools[name] for name in wanted if name in tools]
+
+
+def _root(error: BaseException) -> BaseException:
+    """The error that explains the others."""
+    cause = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    return error if cause is None or isinstance(error, TimeoutError) else _root(cause)

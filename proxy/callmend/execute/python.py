@@ -1,0 +1,74 @@
+"""Runs Python functions so that none of them can hold up a request that is not its own."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any
+
+from callmend.calls import Caller
+from callmend.execute.results import Unavailable
+from callmend.jsontext import JsonObject
+from callmend.schema.signature import Function, bind
+
+MAX_HUNG = 32  # calls of one tool that were given up on and are still running
+
+
+class Functions:
+    """Calls functions, sync or async. A thread cannot be stopped, so a tool that keeps hanging is refused."""
+
+    def __init__(self) -> None:
+        self._hung: dict[str, set[Future[Any] | asyncio.Future[Any]]] = {}
+
+    async def call(self, name: str, function: Function, arguments: JsonObject, caller: Caller) -> Any:
+        """What `function` returns. Cancellation ends the wait at once, whatever the function does about it."""
+        if len(self._hung.get(name, ())) >= MAX_HUNG:
+            raise Unavailable(f"{MAX_HUNG} earlier calls are past their timeout and still running")
+        if inspect.iscoroutinefunction(function):
+            value = bind(function, arguments, caller)()
+        else:
+            value = await self._outcome(name, _in_thread(lambda: bind(function, arguments, caller)()))
+        if inspect.isawaitable(value):
+            value = await self._outcome(name, asyncio.create_task(_awaited(value)))
+        return value
+
+    async def _outcome(self, name: str, job: Future[Any] | asyncio.Future[Any]) -> Any:
+        try:
+            value, error = await asyncio.shield(asyncio.wrap_future(job))
+        except asyncio.CancelledError:
+            job.cancel()
+            hung = self._hung.setdefault(name, set())
+            hung.add(job)
+            job.add_done_callback(hung.discard)
+            raise
+        if error is None:
+            return value
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            raise error
+        raise RuntimeError(f"the tool raised {type(error).__name__}") from error
+
+
+def _in_thread(work: Callable[[], Any]) -> Future[Any]:
+    """Starts `work` in a thread of its own: a pool would fill up with hung calls, and be waited for at exit."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+    threading.Thread(target=lambda: future.set_result(context.run(_caught, work)), daemon=True).start()
+    return future
+
+
+# Errors travel as values: asyncio would take a tool's SystemExit or CancelledError for its own.
+def _caught(work: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return work(), None
+    except BaseException as error:
+        return None, error
+
+
+async def _awaited(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return await work, None
+    except BaseException as error:
+        return None, error
