@@ -1,0 +1,96 @@
+"""Keeps the values of `secret` arguments out of logs and pages."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from callmend.calls import Verdict
+from callmend.jsontext import Json, dumps, loads
+from callmend.policy.names import fold
+
+MASK = "[secret]"
+
+
+def masked(verdict: Verdict) -> Verdict:
+    """A copy that is safe to record.
+
+    A model may put a secret under a wrong key or inside broken JSON. So a value is shown only where it is known to
+    belong to another argument.
+    """
+    if not verdict.secrets:
+        return verdict
+    public, secrets = _public(verdict), _secrets(verdict)
+
+    def at(path: str, value: Json) -> Json:
+        return _scrub(value, secrets) if value is None or re.split(r"[.\[]", path)[0] in public else MASK
+
+    def members(value: Json) -> Json:
+        if not isinstance(value, dict):
+            return None
+        return {key: _scrub(item, secrets) if key in public else MASK for key, item in value.items()}
+
+    def text(value: Json) -> str:
+        return dumps(members(value)).decode() if isinstance(value, dict) else MASK
+
+    call = verdict.call
+    raw = text(None if call.free_text else _parsed(call.arguments))
+    return replace(
+        verdict,
+        call=replace(call, arguments=raw, written=call.written and MASK, repairs=(), problem=None, native=None),
+        arguments=members(verdict.arguments),
+        text=verdict.text and text(verdict.arguments),
+        repairs=tuple(replace(r, before=at(r.path, r.before), after=at(r.path, r.after)) for r in verdict.repairs),
+        problems=tuple(replace(problem, got=at(problem.path, problem.got)) for problem in verdict.problems),
+        message=_scrub(verdict.message, secrets),
+    )
+
+
+def scrubbed(value: Json, verdict: Verdict) -> Json:
+    """`value` with every echo of the verdict's secrets masked. Takes the verdict as judged, not its masked copy."""
+    return _scrub(value, _secrets(verdict)) if verdict.secrets else value
+
+
+def _public(verdict: Verdict) -> set[str]:
+    hidden = set(map(fold, verdict.secrets))
+    keys = {key for key in verdict.arguments or () if fold(key) not in hidden}
+    if not verdict.problems:
+        return keys
+    schema = verdict.tool.schema if verdict.tool else None
+    return keys.intersection(schema.get("properties") or ()) if isinstance(schema, dict) else set()
+
+
+def _secrets(verdict: Verdict) -> list[str]:
+    """Each secret as it was written and as it is used, the longest first."""
+    hidden = set(map(fold, verdict.secrets))
+    sources = [source for source in (verdict.arguments, _parsed(verdict.call.arguments)) if isinstance(source, dict)]
+    values = [value for source in sources for key, value in source.items() if fold(key) in hidden]
+    spellings = {spelling for leaf in _leaves(values) for spelling in (leaf, json.dumps(leaf)[1:-1])}
+    return sorted(filter(None, spellings), key=len, reverse=True)
+
+
+def _leaves(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def _scrub(value: Json, secrets: Collection[str]) -> Json:
+    if isinstance(value, dict):
+        return {_scrub(key, secrets): _scrub(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_scrub(item, secrets) for item in value]
+    if not isinstance(value, str):
+        return MASK if str(value) in secrets else value
+    for secret in secrets:
+        value = value.replace(secret, MASK)
+    return value
+
+
+def _parsed(text: str) -> Json:
+    try:
+        return loads(text.encode())
+    except ValueError:
+        return None

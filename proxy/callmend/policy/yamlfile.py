@@ -1,0 +1,185 @@
+"""YAML files read as JSON values that remember their lines, so that every mistake has a place."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.resolver import VersionedResolver
+
+from callmend.calls import MAX_NESTING
+from callmend.jsontext import Json, JsonObject
+from callmend.policy.mistakes import Mistake, PolicyError, likely
+
+MAX_VALUES = 1_000_000  # after aliases are expanded
+
+Place = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+_TAG = "tag:yaml.org,2002:"
+_EXPECTED = {"dict_type": "a mapping", "model_type": "a mapping", "list_type": "a list", "string_type": "text"}
+
+
+class _Version12(VersionedResolver):
+    """Keeps `no` and `on` as text whatever `%YAML` says. Not asking for the version at each token is faster too."""
+
+    processing_version = (1, 2)
+
+
+class Document:
+    """One file. Its mistakes are gathered, not raised, so that all of them can be reported together."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.mistakes: list[Mistake] = []
+        self.value: Json = None
+        self._lines: dict[Place, int] = {}
+        self._yaml = YAML(typ="safe", pure=True)
+        self._yaml.Resolver = _Version12
+        try:
+            root = self._yaml.compose(path.read_bytes())
+            self.value = {} if root is None else self._read(root, ())
+        except OSError as error:
+            self.mistakes.append(Mistake(str(path), 0, f"cannot be read: {error.strerror}"))
+        except MarkedYAMLError as error:
+            self.mistakes.append(_syntax_mistake(path, error))
+        except YAMLError as error:
+            self.mistakes.append(Mistake(str(path), 0, str(error).splitlines()[0], "save the file as UTF-8 text"))
+        except RecursionError:
+            self.fault((), f"holds more than {MAX_VALUES:,} values or {MAX_NESTING} levels")
+
+    def mistake(self, place: Place, cause: str, fix: str = "") -> Mistake:
+        return Mistake(str(self.path), self.line(place), f"{_dotted(place)}: {cause}" if place else cause, fix)
+
+    def fault(self, place: Place, cause: str, fix: str = "") -> None:
+        self.mistakes.append(self.mistake(place, cause, fix))
+
+    def line(self, place: Place) -> int:
+        return self._lines.get(self._found(place), 1)
+
+    def validate(self, model: type[Model], value: Json, place: Place = ()) -> Model | None:
+        """`value`, which stands at `place`, as a model; or None, with the mistakes noted."""
+        try:
+            return model.model_validate(value)
+        except ValidationError as error:
+            for details in error.errors():
+                self._report(model, place, details)
+            return None
+
+    def _report(self, model: type[BaseModel], place: Place, error: ErrorDetails) -> None:
+        # Only keys and choices are quoted: any other value might be a secret that was put in the wrong place.
+        full, kind = place + error["loc"], error["type"]
+        found = self._found(full)
+        if kind == "extra_forbidden":
+            schema = model.model_json_schema()
+            fix = likely(full[-1], _keys(schema, found[len(place) : -1], schema.get("$defs", {})))
+            cause = f'{_dotted(found[:-1])}: unknown key "{full[-1]}"'.removeprefix(": ")
+            self.mistakes.append(Mistake(str(self.path), self.line(found), cause, fix))
+        elif kind == "missing":
+            self.fault(found, f'"{full[-1]}" is missing', f"add {full[-1]}: ...")
+        elif kind == "literal_error":
+            choices = re.findall(r"[\w-]+", error["ctx"]["expected"].replace(" or ", " "))
+            self.fault(found, f'unknown value "{error["input"]}"', likely(error["input"], choices))
+        elif kind in _EXPECTED:
+            self.fault(found, f"expected {_EXPECTED[kind]}")
+        else:
+            cause = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+            self.fault(found, *cause.split("\n", 1))
+
+    def _found(self, place: Place) -> Place:
+        """The steps of `place` that are in the file. Pydantic adds others, such as the names of a union's members."""
+        found: Place = ()
+        for step in place:
+            if (*found, step) in self._lines:
+                found = (*found, step)
+        return found
+
+    def _read(self, node: Node, place: Place) -> Json:
+        if len(place) > MAX_NESTING or len(self._lines) > MAX_VALUES:
+            raise RecursionError
+        self._lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, MappingNode):
+            return {name: self._member(place, name, *pair) for name, pair in self._pairs(node, place).items()}
+        if isinstance(node, SequenceNode):
+            return [self._read(item, (*place, index)) for index, item in enumerate(node.value)]
+        return self._scalar(node, place)
+
+    def _member(self, place: Place, name: str, key: Node, value: Node) -> Json:
+        self._lines[(*place, name)] = key.start_mark.line + 1
+        return self._read(value, (*place, name))
+
+    def _pairs(self, node: Node, place: Place) -> dict[str, tuple[Node, Node]]:
+        own: dict[str, tuple[Node, Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                self.fault(place, "a key must be text")
+            elif own.setdefault(key.value, (key, value))[0] is not key:
+                fix = f"merge it with the one on line {own[key.value][0].start_mark.line + 1}"
+                self.mistakes.append(
+                    Mistake(str(self.path), key.start_mark.line + 1, f'repeated key "{key.value}"', fix)
+                )
+        if "<<" in own:
+            _, merged = own.pop("<<")
+            for source in merged.value if isinstance(merged, SequenceNode) else [merged]:
+                if isinstance(source, MappingNode):
+                    own = self._pairs(source, place) | own
+                else:
+                    self.fault(place, '"<<" takes mappings')
+        return own
+
+    def _scalar(self, node: Node, place: Place) -> Json:
+        tag = str(node.tag).removeprefix(_TAG)
+        if tag in ("str", "timestamp", "value", "merge"):
+            return node.value
+        if tag in ("null", "bool", "int", "float"):
+            try:
+                value = SafeConstructor.yaml_constructors[_TAG + tag](self._yaml.constructor, node)
+                if tag != "float" or math.isfinite(value):
+                    return value
+            except (ValueError, LookupError):
+                pass
+        self.fault(place, "is not a JSON value", "put it in quotes")
+        return node.value
+
+
+def read_model(path: Path, model: type[Model]) -> Model:
+    """A YAML file as a pydantic model. Raises PolicyError."""
+    document = Document(path)
+    unreadable = document.value is None and document.mistakes
+    instance = None if unreadable else document.validate(model, document.value)
+    if instance is None or document.mistakes:
+        raise PolicyError(document.mistakes)
+    return instance
+
+
+def _syntax_mistake(path: Path, error: MarkedYAMLError) -> Mistake:
+    mark = error.problem_mark or error.context_mark
+    cause = ", ".join(part for part in (error.context, error.problem) if part)
+    fix = "indent with spaces, close every bracket, and quote text that starts with * or ! or holds a colon"
+    return Mistake(str(path), mark.line + 1 if mark else 0, f"not valid YAML: {cause}", fix)
+
+
+def _dotted(place: Place) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+
+
+def _keys(schema: Any, place: Place, definitions: JsonObject) -> Iterator[str]:
+    """The keys that a model's JSON Schema allows at `place`."""
+    if not isinstance(schema, dict):
+        return
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    for branch in schema.get("anyOf", ()):
+        yield from _keys(branch, place, definitions)
+    if place:
+        inner = schema.get("properties", {}).get(place[0]) or schema.get("items") or schema.get("additionalProperties")
+        yield from _keys(inner, place[1:], definitions)
+    else:
+        yield from schema.get("properties", ())
