@@ -1,0 +1,44 @@
+"""What became of a call, in words. The server's log and `callmend log` both use them."""
+
+from collections.abc import Iterator, Sequence
+
+from callmend.observe.terminal import printable
+from callmend.turn.events import Entry
+
+_MOST = 3  # repairs, and problems, that a line spells out
+
+
+def simply_valid(entry: Entry) -> bool:
+    return entry.outcome == "valid" and entry.execution in ("", "ok") and not (entry.approval or entry.shadow)
+
+
+def log_line(entry: Entry) -> str:
+    source = {"model": entry.model, "caller": entry.caller, "user": entry.user, "request": entry.request}
+    where = " ".join([f"{name}={printable(value, 64)}" for name, value in source.items() if value])
+    return f"{entry.outcome} {printable(entry.tool, 64)}: {story(entry)} ({where})"
+
+
+def story(entry: Entry) -> str:
+    """Empty when there is nothing to tell."""
+    return "; ".join([printable(part, 200) for part in _parts(entry)])
+
+
+def _parts(entry: Entry) -> Iterator[str]:
+    yield from _first([str(problem) for problem in entry.problems])
+    if entry.outcome == "withheld":
+        yield entry.message or "another call of its reply did not pass"
+    elif entry.message or (entry.reason and not entry.problems):
+        yield entry.message or entry.reason
+    yield from _first([f"{repair.rule} at {repair.path}" if repair.path else repair.rule for repair in entry.repairs])
+    if entry.rule:
+        yield f"rule {entry.rule}"
+    if entry.shadow:
+        yield f"shadow verdict {entry.shadow}"
+    if entry.approval:
+        yield f"approval {entry.approval}" + (f" by {entry.approver}" if entry.approver else "")
+    if entry.execution:
+        yield f"execution {entry.execution}"
+
+
+def _first(parts: Sequence[str]) -> Sequence[str]:
+    return parts if len(parts) <= _MOST else [*parts[:_MOST], f"and {len(parts) - _MOST} more"]

@@ -1,0 +1,122 @@
+"""The Prometheus counters."""
+
+import os
+from collections.abc import Hashable
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Counter, Histogram, generate_latest, metrics
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from callmend.observe.terminal import printable
+from callmend.store.totals import NOT_OFFERED, OTHER, reason
+from callmend.turn.events import Entry, Reask
+
+MAX_TOOLS = 200
+MAX_MODELS = 50
+MAX_PAIRS = 1000  # of a tool and a model
+MAX_LABEL_LENGTH = 100
+
+COUNTERS = {
+    "tool_calls": (("tool", "model", "outcome"), "Calls that models made, each counted once."),
+    "repairs": (("tool", "rule"), "Repairs made to calls."),
+    "rejections": (("tool", "reason"), "Calls that were denied, or invalid with no attempt left."),
+    "reasks": (("model", "result"), "Extra requests to a model, by what came of them."),
+    "reask_tokens": (("model", "kind"), "Input and output tokens spent on re-asks."),
+    "executions": (("tool", "result"), "Calls to tools that callmend runs itself."),
+    "approvals": (("tool", "result"), "Calls that were approved, denied or left pending."),
+    "shadow_verdicts": (("tool", "action"), "Verdicts that were recorded and not enforced."),
+    "requests": (("api", "status"), "Client requests."),
+    "policy_reloads": (("result",), "Reloads of an edited policy."),
+    "audit_lost": ((), "Audit entries that could not be stored."),
+}
+_ADDED_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
+
+
+class _Places:
+    """Admits the first so many values that it sees."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._taken: set[Hashable] = set()
+
+    def admit(self, value: Hashable) -> bool:
+        if len(self._taken) < self._count:
+            self._taken.add(value)
+        return value in self._taken
+
+
+class Metrics:
+    def __init__(self) -> None:
+        metrics.disable_created_metrics()  # type: ignore[no-untyped-call]  # they would double the series
+        self._registry = CollectorRegistry()
+        self._counters = {
+            name: Counter(f"callmend_{name}", text, labels, registry=self._registry)
+            for name, (labels, text) in COUNTERS.items()
+        }
+        self._added = Histogram(
+            "callmend_added_seconds",
+            "Time that callmend itself added to a request.",
+            ["api"],
+            buckets=_ADDED_BUCKETS,
+            registry=self._registry,
+        )
+        self._series: dict[tuple[str, ...], Counter] = {}  # `labels()` costs several times a look-up here
+        self._tools, self._models, self._pairs = _Places(MAX_TOOLS), _Places(MAX_MODELS), _Places(MAX_PAIRS)
+        for result in ("ok", "error"):  # so that an alert sees the first one as a rise
+            self._count("policy_reloads", result, amount=0)
+
+    def call(self, entry: Entry) -> None:
+        tool, model = self._tool(entry), _label(entry.model, self._models)
+        self._count("tool_calls", tool, model if self._pairs.admit((tool, model)) else OTHER, entry.outcome)
+        for repair in entry.repairs:
+            self._count("repairs", tool, repair.rule)
+        if entry.outcome == "rejected":
+            self._count("rejections", tool, reason(entry))
+        if entry.shadow:
+            self._count("shadow_verdicts", tool, entry.shadow.partition(" ")[0])
+        self.sequel(entry)
+
+    def sequel(self, entry: Entry) -> None:
+        """The part of a call that may also come after its request has ended."""
+        if entry.approval:
+            self._count("approvals", self._tool(entry), entry.approval)
+        if entry.execution:
+            self._count("executions", self._tool(entry), entry.execution)
+
+    def reask(self, reask: Reask) -> None:
+        model = _label(reask.model, self._models)
+        self._count("reasks", model, reask.result)
+        self._count("reask_tokens", model, "input", amount=max(0, reask.input_tokens))
+        self._count("reask_tokens", model, "output", amount=max(0, reask.output_tokens))
+
+    def request(self, api: str, status: int, added_seconds: float) -> None:
+        self._count("requests", api, str(status))
+        self._added.labels(api).observe(added_seconds)
+
+    def policy_reloaded(self, ok: bool) -> None:
+        self._count("policy_reloads", "ok" if ok else "error")
+
+    def audit_lost(self, entries: int) -> None:
+        self._counters["audit_lost"].inc(entries)
+
+    def render(self) -> tuple[bytes, str]:
+        """The body and the content type of /metrics, summed over the workers."""
+        registry = self._registry
+        if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+            registry = CollectorRegistry()
+            MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4
+
+    def _tool(self, entry: Entry) -> str:
+        return _label(entry.tool, self._tools) if entry.offered else NOT_OFFERED
+
+    def _count(self, *name_and_labels: str, amount: int = 1) -> None:
+        series = self._series.get(name_and_labels)
+        if series is None:
+            name, *labels = name_and_labels
+            series = self._series[name_and_labels] = self._counters[name].labels(*labels)
+        series.inc(amount)
+
+
+def _label(name: str, places: _Places) -> str:
+    label = printable(name, MAX_LABEL_LENGTH)
+    return label if places.admit(label) else OTHER

@@ -1,0 +1,149 @@
+"""Turns each event into a count, a log line and an audit entry, without making the request wait."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from callmend.observe.line import log_line, simply_valid
+from callmend.observe.metrics import Metrics
+from callmend.store import Store
+from callmend.store.records import Packed, pack, searchable
+from callmend.store.totals import Tally, tally
+from callmend.turn.events import Entry, Reask
+from callmend.turn.state import StoreError
+
+T = TypeVar("T")
+
+MAX_QUEUED = 50_000
+MAX_QUEUED_BYTES = 64 * 1024 * 1024
+BATCH_SECONDS = 0.25
+PRUNE_SECONDS = 60.0
+_BATCH_ITEMS = 500
+_BATCH_BYTES = 2 * 1024 * 1024
+
+log = logging.getLogger("callmend")
+
+
+class Recorder:
+    """An Observer. Use it from the event loop's thread."""
+
+    def __init__(self, store: Store) -> None:
+        self.metrics = Metrics()
+        self._store = store
+        self._queue: deque[Packed | Tally] = deque()
+        self._bytes = 0
+        self._waiting = asyncio.Event()
+        self._writing = asyncio.Lock()
+        self._failing = False
+        self._overflowing = False
+
+    def record(self, entry: Entry) -> None:
+        _guarded(self.metrics.call, entry)
+        self._keep(entry)
+
+    def amend(self, entry: Entry) -> None:
+        _guarded(self.metrics.sequel, entry)
+        self._keep(entry)
+
+    def reasked(self, reask: Reask) -> None:
+        _guarded(self.metrics.reask, reask)
+        _guarded(lambda event: self._enqueue(tally(event, searchable(event.model))), reask)
+
+    async def run(self) -> None:
+        """Writes batches and prunes the store until cancelled. Follow it with `flush()`."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._prune())
+            while True:
+                await self._waiting.wait()
+                await asyncio.sleep(BATCH_SECONDS)
+                await self.flush()
+
+    async def flush(self) -> None:
+        """Makes what was recorded so far readable. In an outage it returns, and the entries stay queued."""
+        async with self._writing:
+            due = len(self._queue)
+            while due > 0:
+                batch = self._batch()
+                if not await self._write(batch):
+                    return
+                for _ in batch:  # only now, so that a cancelled write is made again
+                    self._bytes -= _size(self._queue.popleft())
+                due -= len(batch)
+            if not self._queue:
+                self._waiting.clear()
+                self._overflowing = False
+
+    def _keep(self, entry: Entry) -> None:
+        _guarded(_log, entry)
+        try:
+            self._enqueue(pack(entry))
+        except Exception:
+            log.exception("An audit entry is lost, since it cannot be encoded.")
+            self.metrics.audit_lost(1)
+
+    def _enqueue(self, item: Packed | Tally) -> None:
+        size = _size(item)
+        if len(self._queue) < MAX_QUEUED and self._bytes + size <= MAX_QUEUED_BYTES:
+            self._queue.append(item)
+            self._bytes += size
+            self._waiting.set()
+        elif isinstance(item, Packed):
+            self.metrics.audit_lost(1)
+            if not self._overflowing:
+                log.error("The audit queue is full. New entries are lost, and counted in callmend_audit_lost_total.")
+            self._overflowing = True
+
+    def _batch(self) -> list[Packed | Tally]:
+        batch, size = [], 0
+        for item in self._queue:
+            batch.append(item)
+            size += _size(item)
+            if len(batch) == _BATCH_ITEMS or size >= _BATCH_BYTES:
+                break
+        return batch
+
+    async def _write(self, batch: list[Packed | Tally]) -> bool:
+        """False when the batch should be tried again."""
+        try:
+            await self._store.append(batch)
+        except StoreError as error:
+            if not self._failing:
+                log.warning("%s Audit entries wait in memory.", error)
+            self._failing = True
+            return False
+        except Exception:  # would fail again, and hold up every entry behind it
+            log.exception("A batch of audit entries is lost.")
+            self.metrics.audit_lost(sum(isinstance(item, Packed) for item in batch))
+        else:
+            if self._failing:
+                log.info("The store takes audit entries again.")
+            self._failing = False
+        return True
+
+    async def _prune(self) -> None:
+        while True:
+            try:
+                await self._store.prune()
+            except Exception as error:
+                log.warning("The store was not pruned. %s", error, exc_info=not isinstance(error, StoreError))
+            await asyncio.sleep(PRUNE_SECONDS)
+
+
+def _size(item: Packed | Tally) -> int:
+    return len(item.body) + len(item.schema) if isinstance(item, Packed) else 0
+
+
+def _log(entry: Entry) -> None:
+    if not simply_valid(entry):
+        alarming = entry.outcome == "rejected" or entry.execution in ("error", "unknown")
+        log.log(logging.WARNING if alarming else logging.INFO, "%s", log_line(entry))
+
+
+def _guarded(step: Callable[[T], None], event: T) -> None:
+    """A fault in watching must not change what becomes of a call."""
+    try:
+        step(event)
+    except Exception:
+        log.exception("An event was not fully recorded.")

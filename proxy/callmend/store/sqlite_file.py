@@ -1,0 +1,103 @@
+"""The SQLite file: its tables, and how it is made, recognised and refused."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from callmend.store.base import FORMAT
+from callmend.turn.state import StoreError
+
+APPLICATION_ID = 0x636D6E64  # "cmnd"
+_START_SECONDS = 10
+
+_TABLES = f"""
+CREATE TABLE state (key TEXT PRIMARY KEY, expires REAL NOT NULL, value BLOB NOT NULL);
+CREATE INDEX state_expires ON state (expires);
+CREATE TABLE takes (key TEXT NOT NULL, at REAL NOT NULL, expires REAL NOT NULL);
+CREATE INDEX takes_key ON takes (key, at);
+CREATE INDEX takes_expires ON takes (expires);
+CREATE TABLE entries (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, at REAL NOT NULL, stage INTEGER NOT NULL,
+    outcome TEXT, tool TEXT, model TEXT, caller TEXT, user TEXT, request TEXT, schema TEXT, body BLOB NOT NULL
+);
+CREATE INDEX entries_at ON entries (at);
+-- One narrow index, read in order, serves any mix of filters, and costs a write far less than one for each.
+CREATE INDEX entries_search ON entries (seq, at, outcome, tool, model, caller, user, request);
+-- No entry after `seq` uses the schema.
+CREATE TABLE schemas (id TEXT PRIMARY KEY, seq INTEGER NOT NULL, body BLOB NOT NULL);
+CREATE INDEX schemas_seq ON schemas (seq);
+CREATE TABLE totals (
+    step INTEGER, start INTEGER, facet TEXT, name TEXT, detail TEXT, amount INTEGER NOT NULL,
+    PRIMARY KEY (step, start, facet, name, detail)
+) WITHOUT ROWID;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT}
+"""
+
+
+def connect(path: Path, timeout: float) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?mode=rw"
+    return sqlite3.connect(uri, timeout, uri=True, isolation_level=None, check_same_thread=False)
+
+
+def prepare(path: Path, create: bool) -> Path:
+    """Returns the full path of a store of this format, or raises StoreError having changed nothing."""
+    path = Path(os.path.expanduser(path)).absolute()
+    try:
+        if path.is_dir():
+            raise StoreError(f"The store {path} is a folder. Name a file, such as {path / 'callmend.db'}.")
+        if not path.parent.is_dir():
+            raise StoreError(f"There is no store at {path}: its folder does not exist.")
+        if create:
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
+        if not path.is_file():
+            raise StoreError(f"There is no store at {path}.")
+        with closing(connect(path, _START_SECONDS)) as db:
+            if _is_blank(db, path):
+                if not create:
+                    raise StoreError(f"{path} is empty, and not a callmend store.")
+                path.chmod(0o600)  # SQLite gives the WAL files the same mode
+                _fill(db, path)
+            if create:
+                _use_wal(db)
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"Cannot use {path} as the store: {getattr(error, 'strerror', error)}.") from None
+    return path
+
+
+def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
+    """Raises StoreError for a database that is neither blank nor of this format."""
+    application, version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application == version == tables == 0:
+        return True
+    if application != APPLICATION_ID:
+        raise StoreError(f"{path} is another program's database, and not a callmend store.")
+    if version != FORMAT:
+        raise StoreError(f"The store {path} has format {version}, and this callmend reads {FORMAT}. Upgrade callmend.")
+    return False
+
+
+def _fill(db: sqlite3.Connection, path: Path) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if _is_blank(db, path):  # another worker may have been first
+            for statement in _TABLES.split(";"):
+                db.execute(statement)
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock by itself when workers start at once."""
+    deadline = time.monotonic() + _START_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

@@ -1,0 +1,90 @@
+"""The contract of State, on every store."""
+
+import asyncio
+import math
+
+import pytest
+
+from callmend.turn.state import Swap, Take
+from tests.support.entries import entry
+
+
+@pytest.mark.parametrize("value", [b"", b"\x00\xff\r\n", b"x" * 3_000_000], ids=["empty", "binary", "large"])
+async def test_values_come_back_whole_and_in_the_order_asked(store, value):
+    await store.put("memory:é*", value, math.inf)
+    assert await store.get("absent", "memory:é*", "memory:é*") == [None, value, value]
+    assert await store.get() == []
+
+
+async def test_values_expire(store):
+    await store.put("approval:a", b"1", 0.02)
+    await store.commit([Swap("approval:b", None, b"1", 0.02)])
+    await store.put("approval:c", b"1", 60)
+    await store.put("approval:c", b"2", -1)
+    await asyncio.sleep(0.05)
+    assert await store.get("approval:a", "approval:b", "approval:c") == [None] * 3
+    assert await store.scan("approval") == {}
+    assert await store.commit([Swap("approval:a", None, b"again", 60)]) is None
+
+
+async def test_scan_sees_its_group_alone(store):
+    for key in ("approval:1", "approval:2", "approvals:3", "approval", "memory:4"):
+        await store.put(key, b"v", 60)
+    await store.commit([Swap("approval:2", b"v", None, 0), Swap("approval:5", None, b"", 60)])
+    assert await store.scan("approval") == {"approval:1": b"v", "approval:5": b""}
+
+
+@pytest.mark.parametrize(
+    ("held", "old", "done"),
+    [
+        (None, None, True),
+        (b"a", b"a", True),
+        (b"", b"", True),
+        (b"a", b"b", False),
+        (b"a", None, False),
+        (None, b"", False),
+        (b"", None, False),
+    ],
+)
+async def test_a_swap_needs_the_old_value(store, held, old, done):
+    if held is not None:
+        await store.put("k", held, 60)
+    swap = Swap("k", old, b"new", 60)
+    assert await store.commit([swap]) is (None if done else swap)
+    assert await store.get("k") == [b"new" if done else held]
+
+
+@pytest.mark.parametrize("bad", [Swap("b", b"other", b"1", 60), Take("full", 0, 60)])
+async def test_a_refused_commit_does_nothing(store, bad):
+    swaps, takes = [Swap("a", None, b"1", 60)], [Take("limit", 1, 60)]
+    with_bad = ([*swaps, bad], takes) if isinstance(bad, Swap) else (swaps, [*takes, bad])
+    assert await store.commit(*with_bad, [entry()]) is bad
+    assert await store.count() == 0
+    assert await store.commit(swaps, takes, [entry()]) is None
+    assert await store.count() == 1
+
+
+async def test_steps_see_the_steps_before_them(store):
+    twice = [Swap("k", None, b"1", 60), Swap("k", None, b"2", 60)]
+    assert await store.commit(twice) is twice[1]
+    assert await store.commit([twice[0], Swap("k", b"1", b"2", 60)]) is None
+    takes = [Take("limit", 2, 60) for _ in range(3)]
+    assert await store.commit([], takes) is takes[2]
+    assert await store.commit([], takes[:2]) is None
+    assert await store.commit([], takes[:1]) is takes[0]
+
+
+async def test_a_place_comes_free_when_it_leaves_the_window(store):
+    assert await store.commit([], [Take("limit", 1, 60)]) is None
+    await asyncio.sleep(0.05)
+    assert await store.commit([], [Take("limit", 1, 60)]) is not None
+    assert await store.commit([], [Take("limit", 1, 0.02)]) is None
+
+
+async def test_racing_replicas_get_exactly_what_there_is(location, opened):
+    stores = [await opened(location) for _ in range(3)]
+    await stores[0].put("approval:1", b"approved", 60)
+    use = Swap("approval:1", b"approved", None, 0)
+    uses = await asyncio.gather(*(stores[n % 3].commit([use]) for n in range(51)))
+    takes = await asyncio.gather(*(stores[n % 3].commit([], [Take("limit", 7, 60)]) for n in range(51)))
+    assert (uses.count(None), takes.count(None)) == (1, 7)
