@@ -1,0 +1,1 @@
+"""Repair changes the spelling of a call, never its meaning."""

@@ -1,0 +1,59 @@
+"""Regular expressions: in linear time where the pattern allows, and within fixed limits where it does not."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jsonschema_rs
+
+MAX_BACKTRACKED = 10_000  # characters matched against a pattern with lookaround or backreferences
+
+LINEAR = jsonschema_rs.RegexOptions()
+BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+
+_PIECE = re.compile(r"\\[pPu]\{[^{}]*\}|\\.|\[\^?(?:\\.|[^\]\\])*+\]?|\{\d*,\d+\}|\{\d+,?\}|[{}]", re.DOTALL)
+_CLASS_PIECE = re.compile(r"(\\[dswDSW])-|-(\\[dswDSW])|\\.", re.DOTALL)
+_RESPELLED = {"\\Z": "$", "{": "\\{", "}": "\\}"}
+
+
+class Undecided(Exception):
+    """A pattern could not be matched within the limits. This is no mismatch, which `not` would turn into a pass."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    source: str  # as the engine takes it
+    linear: bool
+    matches: Callable[[str], bool]  # may raise Undecided
+
+
+def compile_pattern(source: str) -> Pattern | None:
+    """None for what is no regular expression."""
+    for spelling in dict.fromkeys((source, _PIECE.sub(_strictly, source))):
+        for engine in (LINEAR, BACKTRACKING):
+            try:
+                validator = jsonschema_rs.validator_for({"pattern": spelling}, pattern_options=engine)
+            except ValueError:
+                continue
+            return Pattern(spelling, engine is LINEAR, validator.is_valid if engine is LINEAR else _limited(validator))
+    return None
+
+
+def _limited(validator: jsonschema_rs.Validator) -> Callable[[str], bool]:
+    def matches(text: str) -> bool:
+        if len(text) > MAX_BACKTRACKED:
+            raise Undecided
+        error = next(validator.iter_errors(text), None)
+        if error and not isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Pattern):
+            raise Undecided
+        return error is None
+
+    return matches
+
+
+def _strictly(match: re.Match[str]) -> str:
+    """Respells what Python and JavaScript allow, and the engine does not: `[\\w-.]`, `\\Z`, `{,3}`, a lone brace."""
+    piece = match[0]
+    if piece.startswith("["):
+        return _CLASS_PIECE.sub(lambda inner: inner[0].replace("-", "\\-") if inner.lastindex else inner[0], piece)
+    return "{0" + piece[1:] if piece.startswith("{,") else _RESPELLED.get(piece, piece)
