@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from callmend.cli import log, stats
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -19,3 +21,7 @@ def main(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Validates, repairs and governs the tool calls of language models."""
+
+
+app.command()(log.log)
+app.command()(stats.stats)

@@ -13,9 +13,12 @@ def simply_valid(entry: Entry) -> bool:
 
 
 def log_line(entry: Entry) -> str:
-    source = {"model": entry.model, "caller": entry.caller, "user": entry.user, "request": entry.request}
-    where = " ".join([f"{name}={printable(value, 64)}" for name, value in source.items() if value])
-    return f"{entry.outcome} {printable(entry.tool, 64)}: {story(entry)} ({where})"
+    return f"{entry.outcome} {printable(entry.tool, 64)}: {story(entry)} ({source(entry)})"
+
+
+def source(entry: Entry) -> str:
+    names = {"model": entry.model, "caller": entry.caller, "user": entry.user, "request": entry.request}
+    return " ".join([f"{name}={printable(value, 64)}" for name, value in names.items() if value])
 
 
 def story(entry: Entry) -> str:

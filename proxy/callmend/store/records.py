@@ -15,7 +15,9 @@ SEARCHABLE = ("outcome", "tool", "model", "caller", "user", "request")
 MAX_FIELD_BYTES = 32 * 1024
 MAX_SCHEMA_BYTES = 256 * 1024
 
-_DEFAULTS = {field.name: field.default for field in fields(Entry) if field.name != "schema"} | {"attributes": {}}
+# A field that is empty by default is left out while it is empty. These names are part of the stored format.
+_DEFAULTS: JsonObject = {field.name: field.default for field in fields(Entry) if field.name != "schema"}
+_DEFAULTS["attributes"] = {}
 
 
 @dataclass(frozen=True, slots=True)

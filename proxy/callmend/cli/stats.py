@@ -1,0 +1,86 @@
+"""`callmend stats`: the totals of a period."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from callmend.cli.log import COLOURS, SINCE_HELP, clock, moment, nothing_found, visit
+from callmend.cli.options import StoreOption
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from callmend.store import Store, Totals
+
+Row = tuple[str | int, ...]
+_RESULTS = ("corrected", "failed", "text", "error")
+
+
+def stats(
+    store: StoreOption = None,
+    since: Annotated[str, typer.Option(help=SINCE_HELP)] = "24h",
+    top: Annotated[int, typer.Option(min=1, help="How many rows each table shows.")] = 10,
+    as_json: Annotated[bool, typer.Option("--json", help="All the totals, as one JSON object.")] = False,
+) -> None:
+    """Show how many calls were valid, repaired, re-asked and rejected, by tool and by model."""
+    from callmend.observe.terminal import printable_json
+
+    start = moment(since)
+
+    async def print_totals(opened: "Store") -> None:
+        totals = await opened.totals(start)
+        if as_json:
+            typer.echo(printable_json(totals))
+        elif any(totals.outcomes.values()):
+            show_totals(totals, top)
+        else:
+            typer.echo(await nothing_found(opened, f"No calls since {clock(totals.since)}: try a longer --since."))
+
+    visit(store, print_totals)
+
+
+def show_totals(totals: "Totals", top: int) -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    calls = sum(totals.outcomes.values())
+    console.print(f"{calls:,} tool call{'' if calls == 1 else 's'} since {clock(totals.since)}\n", style="bold")
+    for outcome, count in totals.outcomes.items():
+        bar = "#" * round(40 * count / calls)
+        console.print(f"{outcome:8} {count:11,} {count / calls:7.1%}  {bar}".rstrip(), style=COLOURS[outcome])
+    for headings, rows in _tables(totals):
+        if rows:
+            console.print()
+            console.print(_table(headings, rows[:top]))
+        if len(rows) > top:
+            console.print(f"and {len(rows) - top:,} more (--top)", style="dim")
+
+
+def _tables(totals: "Totals") -> Iterator[tuple[tuple[str, ...], list[Row]]]:
+    for heading, table in (("Tool", totals.tools), ("Model", totals.models)):
+        rows: list[Row] = [(name, row.total(), *(row[outcome] for outcome in COLOURS)) for name, row in table.items()]
+        yield (heading, "calls", *COLOURS), rows
+    causes = {"Repair": totals.repairs, "Re-asked for": totals.problems, "Rejected for": totals.rejections}
+    for heading, table in causes.items():
+        rows = [(cause, tool, count) for tool, row in table.items() for cause, count in row.items()]
+        yield (heading, "tool", "times"), sorted(rows, key=lambda row: row[2], reverse=True)
+    rows = []
+    for model, results in totals.reasks.items():
+        tokens = totals.tokens[model].total() if model in totals.tokens else 0
+        rows.append((model, *(results[result] for result in _RESULTS), tokens))
+    yield ("Re-asks of", *_RESULTS, "tokens"), rows
+
+
+def _table(headings: tuple[str, ...], rows: list[Row]) -> "RenderableType":
+    from rich.table import Table
+
+    from callmend.observe.terminal import printable
+
+    table = Table(box=None, pad_edge=False)
+    for heading, cell in zip(headings, rows[0], strict=True):
+        number = isinstance(cell, int)
+        table.add_column(heading, justify="right" if number else "left", no_wrap=number, overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(cell, 64) for cell in row))
+    return table
