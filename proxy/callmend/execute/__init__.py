@@ -9,6 +9,7 @@ from callmend.calls import Caller, Execution, McpServer, Result, Tool
 from callmend.execute.python import Functions
 from callmend.execute.results import Scrub, Unavailable, log, raised, returned
 from callmend.jsontext import JsonObject
+from callmend.schema.signature import invoke
 
 if TYPE_CHECKING:
     from callmend.execute.mcp import Server
@@ -52,9 +53,9 @@ class Executor:
         self._servers.clear()
 
     async def _call(self, name: str, execution: Execution, arguments: JsonObject, caller: Caller, key: str) -> Any:
-        if execution.python is not None:
+        if (function := execution.python) is not None:
             async with asyncio.timeout(execution.timeout):
-                return await self._functions.call(name, execution.python, arguments, caller)
+                return await self._functions.call(name, lambda: invoke(function, arguments, caller))
         if execution.http is not None:
             from callmend.execute.http import post
 

@@ -8,10 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
-from callmend.calls import Caller
 from callmend.execute.results import Unavailable
-from callmend.jsontext import JsonObject
-from callmend.schema.signature import Function, bind
 
 MAX_HUNG = 32  # calls of one tool that were given up on and are still running
 
@@ -22,14 +19,11 @@ class Functions:
     def __init__(self) -> None:
         self._hung: dict[str, set[Future[Any] | asyncio.Future[Any]]] = {}
 
-    async def call(self, name: str, function: Function, arguments: JsonObject, caller: Caller) -> Any:
-        """What `function` returns. Cancellation ends the wait at once, whatever the function does about it."""
+    async def call(self, name: str, work: Callable[[], Any]) -> Any:
+        """What `work` returns, awaited if need be. Cancellation ends the wait at once, whatever `work` does."""
         if len(self._hung.get(name, ())) >= MAX_HUNG:
             raise Unavailable(f"{MAX_HUNG} earlier calls are past their timeout and still running")
-        if inspect.iscoroutinefunction(function):
-            value = bind(function, arguments, caller)()
-        else:
-            value = await self._outcome(name, _in_thread(lambda: bind(function, arguments, caller)()))
+        value = await self._outcome(name, _in_thread(work))
         if inspect.isawaitable(value):
             value = await self._outcome(name, asyncio.create_task(_awaited(value)))
         return value

@@ -55,7 +55,7 @@ def returned(name: str, value: Any, *, write: bool, cap: int | None = None, scru
         # The round trip refuses NaN and deep nesting, and turns tuples into lists.
         return Result(jiter.from_json(json.dumps(plain, allow_nan=False, ensure_ascii=False).encode(errors="replace")))
     except Exception as error:
-        _log(name, error, scrub)
+        log_fault(f"tool {name}", error, scrub)
         return _unusable(name, error, write)
 
 
@@ -65,8 +65,8 @@ def raised(name: str, error: BaseException, *, write: bool, scrub: Scrub = str) 
         return Result(code="tool_error", message=str(error)[:MAX_MESSAGE] or f"{name} refused the call.")
     if isinstance(error, Unfit):
         message = f"{name} was not run. Correct its arguments and call it again."
-        return Result(code="invalid_arguments", message=message, problems=error.problems)
-    _log(name, error, scrub)
+        return Result(code="invalid_call", message=message, problems=error.problems)
+    log_fault(f"tool {name}", error, scrub)
     if isinstance(error, TooLarge):
         return _unusable(name, error, write)
     if isinstance(error, Unavailable):
@@ -86,8 +86,8 @@ def _unusable(name: str, error: Exception, write: bool) -> Result:
     if write:  # told of a failure, the model would do it again
         return Result({"note": f"{name} succeeded, but its result {fault} and is left out. Do not call it again."})
     if large:
-        return Result(code="too_large", message=f"The result of {name} {fault}. Ask for less.")
-    return Result(code="bad_result", message=f"The result of {name} {fault}.")
+        return Result(code="too_large", message=f"{name} ran, but its result {fault}. Ask for less.")
+    return Result(code="bad_result", message=f"{name} ran, but its result {fault}.")
 
 
 def _plainer(value: Any) -> Json:
@@ -102,6 +102,6 @@ def _plainer(value: Any) -> Json:
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-def _log(name: str, error: BaseException, scrub: Scrub) -> None:
+def log_fault(what: str, error: BaseException, scrub: Scrub) -> None:
     # As text and not as `exc_info`, since an exception's message can quote a secret argument.
-    log.error("tool %s failed\n%s", name, scrub("".join(traceback.format_exception(error)).rstrip()))
+    log.error("%s failed\n%s", what, scrub("".join(traceback.format_exception(error)).rstrip()))

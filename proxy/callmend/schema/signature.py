@@ -45,8 +45,8 @@ def describe(function: Function, name: str | None = None, skip: Collection[str] 
     return Tool(name, schema | ({"$defs": recursive} if recursive else {}), description_of(function))
 
 
-def bind(function: Function, arguments: JsonObject, caller: Caller) -> Callable[[], Any]:
-    """`function`, ready to call with `arguments` as the types it declares. Raises Unfit."""
+def invoke(function: Function, arguments: JsonObject, caller: Caller) -> Any:
+    """Calls `function` with `arguments` as the types that it declares, or raises Unfit."""
     parameters, model = _reader(function if isinstance(function, Hashable) else function.__call__)
     try:
         read = model.model_validate_json(dumps(arguments))
@@ -59,7 +59,7 @@ def bind(function: Function, arguments: JsonObject, caller: Caller) -> Callable[
         elif _field(parameter) in read.model_fields_set or isinstance(parameter.default, FieldInfo):
             values[parameter.name] = getattr(read, _field(parameter))
     positional = [values.pop(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_ONLY]
-    return functools.partial(function, *positional, **values)
+    return function(*positional, **values)
 
 
 def name_of(function: Function) -> str:
@@ -79,7 +79,9 @@ def _origin(function: Function) -> Any:
 
 
 def _docstring(function: Function) -> docstring_parser.Docstring:
-    return docstring_parser.parse(inspect.getdoc(_origin(function)))
+    origin = _origin(function)
+    own = origin.__call__.__doc__ if inspect.isfunction(type(origin).__call__) else None
+    return docstring_parser.parse(own or inspect.getdoc(origin))
 
 
 def _parameters(function: Function) -> list[inspect.Parameter]:
