@@ -1,6 +1,7 @@
 """Reads almost-JSON. Whatever is cut off or has two readings is refused."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from math import isinf
@@ -85,6 +86,22 @@ def encoded(text: str) -> bytes:
     if len(data) > MAX_ARGUMENT_BYTES:
         raise Unreadable("too_large", f"at most {MAX_ARGUMENT_BYTES} bytes of arguments", "more")
     return data
+
+
+def written(value: Json) -> str:
+    """A Python value as JSON, for reading back. Raises Unreadable. NaN stays NaN, where `dumps` would write null."""
+    try:
+        return jiter.to_json(value, fallback=_mapping).decode()
+    except UnicodeEncodeError:
+        raise _half_a_character() from None
+    except RecursionError:
+        raise _too_deep() from None
+
+
+def _mapping(value: object) -> JsonObject:
+    if not isinstance(value, Mapping):
+        raise Unreadable("bad_json", "JSON values", f"a Python {type(value).__name__}")
+    return dict(value)
 
 
 def read_number(text: str) -> int | Decimal | None:

@@ -42,8 +42,8 @@ def clip(text: str, length: int = 80) -> str:
     return (text if len(text) <= length else text[: length - 1] + "…").encode(errors="backslashreplace").decode()
 
 
-def literal(value: Json) -> str:
-    return clip(dumps(value[:200] if isinstance(value, str) else value).decode())
+def literal(value: Json, length: int = 80) -> str:
+    return clip(dumps(value[:length] if isinstance(value, str) else value).decode(), length)
 
 
 def shown(value: Json) -> str:

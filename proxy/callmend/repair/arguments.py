@@ -1,0 +1,205 @@
+"""Takes one tool's arguments from as they were read to as they will be used."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+from callmend.calls import Problem, Repair, Tool
+from callmend.jsontext import Json, JsonObject
+from callmend.repair import rules
+from callmend.repair.names import Spellings, fold, tool_names
+from callmend.repair.syntax import Survey, Unreadable, survey
+from callmend.repair.walk import MAX_RECORDED, Change, Walk, conflict, rename, tidy
+from callmend.schema.contract import compile_contract
+from callmend.schema.patterns import MAX_BACKTRACKED, Undecided
+from callmend.schema.problems import MAX_PROBLEMS, explain, undeclared
+from callmend.schema.values import is_whole
+
+_WRAPPERS = ("arguments", "parameters", "properties", "args", "params", "kwargs", "input", "function")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name")
+_MARKS = re.compile(r"[\W_]+")
+_UNDECIDED = Problem(
+    "pattern_limit",
+    "",
+    f"strings of at most {MAX_BACKTRACKED} characters that match their patterns",
+    "one that may not",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """`value` is the very object that was given when nothing had to change."""
+
+    value: JsonObject
+    repairs: tuple[Repair, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+
+class Checker:
+    """For one tool; safe to share between threads. Raises SchemaError."""
+
+    def __init__(self, tool: Tool) -> None:
+        self._tool = tool
+        self._shaping = tool.shaping
+        self.contract = compile_contract((tool.schema, *tool.shaping.schemas))
+
+    def check(self, value: JsonObject, found: Survey) -> Checked:
+        try:
+            if not found.oddities and value.keys() <= self._ordinary and self.contract.node.accepts(value):
+                return Checked(value)
+            return self._mend(value, found)
+        except Undecided:
+            return Checked(self._without_injected(value), problems=(_UNDECIDED,))
+        except Unreadable as error:
+            return Checked({}, problems=(error.problem,))
+
+    def validate(self, value: JsonObject) -> tuple[Problem, ...]:
+        try:
+            return tuple(explain(value, self.contract.node))
+        except Undecided:
+            return (_UNDECIDED,)
+
+    def meant(self, key: str) -> str | None:
+        """The argument that `key` stands for, by its spelling or an alias."""
+        return key if self.contract.knows(key) else self._alias(key) or self._spellings.find(key)
+
+    def _mend(self, written: JsonObject, found: Survey) -> Checked:
+        changes: list[Change] = []
+        problems: list[Problem] = []
+        node = self.contract.node
+        value = self._without_injected(self._unwrapped(self._without_injected(written), changes))
+        value = self._split(self._known(self._renamed(value, changes, problems), changes, problems), changes)
+        if not node.accepts(value):
+            attempt = Walk().mend(value, node)
+            if isinstance(attempt.value, dict):
+                value = attempt.value
+                changes += attempt.changes
+        if changes:
+            found = survey(value)
+        problems += explain(value, node)
+        if found.oddities and not problems:
+            value = tidy(value, [node], (), changes, problems)
+        unchanged = not changes and len(value) == len(written)
+        repairs = tuple(change._replace(before=plain(change.before), after=plain(change.after)) for change in changes)
+        return Checked(written if unchanged else value, tuple(map(Change.repair, repairs)), (*problems[:MAX_PROBLEMS],))
+
+    def _unwrapped(self, value: JsonObject, changes: list[Change]) -> JsonObject:
+        while wrapper := self._wrapper(value):
+            key, value = wrapper
+            changes.append(Change("wrapper", (), key, None))
+        return value
+
+    def _wrapper(self, value: JsonObject) -> tuple[str, JsonObject] | None:
+        """The key that holds the real arguments, when the rest only repeats the tool's name or kind."""
+        keys = [key for key, item in value.items() if not self._is_label(key, item)] if len(value) <= 4 else []
+        if len(keys) != 1 or self.meant(key := keys[0]) or not (key.lower() in _WRAPPERS or self._is_name(key)):
+            return None
+        if not self.contract.refuses(key) and self.contract.node.accepts(value):
+            return None
+        inner = rules.decode(value[key]) if isinstance(value[key], str) else value[key]
+        if not isinstance(inner, dict):
+            return None
+        signs = (self.meant(name) or name.lower() in _WRAPPERS or self._is_injected(name) for name in inner)
+        return (key, inner) if not inner or any(signs) else None
+
+    def _is_label(self, key: str, item: Json) -> bool:
+        if key == "type":
+            return item in ("function", "object") and not self.contract.knows(key)
+        if key == "required":
+            echoed = isinstance(item, list) and all(isinstance(name, str) and self.meant(name) for name in item)
+            return echoed and not self.contract.knows(key)
+        return key in _NAME_KEYS and isinstance(item, str) and self._is_name(item)
+
+    def _is_name(self, written: str) -> bool:
+        return bool(self._tool.name) and any(fold(name) == fold(self._tool.name) for name, _ in tool_names(written))
+
+    def _without_injected(self, value: JsonObject) -> JsonObject:
+        if not self._shaping.injected:
+            return value
+        return {key: item for key, item in value.items() if not self._is_injected(key)}
+
+    def _is_injected(self, key: str) -> bool:
+        if key in self._shaping.injected:
+            return True
+        return key not in self.contract.declared and _letters(self._alias(key) or key) in self._injected
+
+    def _renamed(self, value: JsonObject, changes: list[Change], problems: list[Problem]) -> JsonObject:
+        # A tool that takes extras is left its `userId` beside a declared `user_id`, unless a policy is watching.
+        strict = self.contract.closed or self._shaping.schemas or not self.contract.node.accepts(value)
+
+        def respelled(key: str) -> str | None:
+            name = self._spellings.find(key) if key not in self.contract.declared else None
+            return name if name and (name.casefold() == key.casefold() or (strict and self.meant(key) != key)) else None
+
+        value = rename(rename(value, self._alias, "alias", changes), respelled, "key_spelling", changes)
+        twice = {key: name for key in value if (name := self._alias(key) or respelled(key))}
+        problems += [conflict((name,), key) for key, name in twice.items()]
+        return {key: item for key, item in value.items() if key not in twice}
+
+    def _alias(self, key: str) -> str | None:
+        if not self._shaping.aliases or key in self.contract.declared or self._spellings.find(key):
+            return None
+        return self._shaping.aliases.get(self._aliases.find(key) or key)
+
+    def _known(self, value: JsonObject, changes: list[Change], problems: list[Problem]) -> JsonObject:
+        if self._shaping.unknown == "keep":
+            return value
+        known = {key: item for key, item in value.items() if not self.contract.refuses(key)}
+        for key in [key for key in value if key not in known][:MAX_RECORDED]:
+            if self._shaping.unknown == "drop":
+                changes.append(Change("unknown_argument", (key,), value[key], None))
+            elif len(problems) < MAX_PROBLEMS // 2:  # leaves room to say what is missing
+                problems.append(undeclared((key,), self.contract.declared, value[key]))
+        return known
+
+    def _split(self, value: JsonObject, changes: list[Change]) -> JsonObject:
+        for key, separator in self._shaping.split.items():
+            text = value.get(key)
+            if not isinstance(text, str) or text in rules.NULL_WORDS or text.lstrip().startswith("["):
+                continue
+            pieces = [piece.strip() for piece in text.split(separator)] if text.strip() else []
+            if separator.isspace():
+                pieces = [piece for piece in pieces if piece]
+            if "array" in self.types(key):
+                value = value | {key: pieces}
+                changes.append(Change("split", (key,), text, pieces))
+        return value
+
+    def types(self, key: str) -> frozenset[str]:
+        shapes = self.contract.node.shapes
+        naming = [shape for shape in shapes if key in shape.declared] or shapes
+        return frozenset().union(*(shape.member(key).types for shape in naming))
+
+    @cached_property
+    def _ordinary(self) -> frozenset[str]:
+        """The keys that need nothing but validation."""
+        return frozenset(self.contract.declared) - self._shaping.injected - self._shaping.split.keys()
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.contract.declared)
+
+    @cached_property
+    def _aliases(self) -> Spellings:
+        return Spellings(self._shaping.aliases)
+
+    @cached_property
+    def _injected(self) -> frozenset[str]:
+        return frozenset(map(_letters, self._shaping.injected))
+
+
+def plain(value: Json) -> Json:
+    """`value` with floats for fractions. A whole number that a float would round becomes an int."""
+    if isinstance(value, dict):
+        return dict(zip(value, map(plain, value.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if not isinstance(value, Decimal):
+        return value
+    number = float(value)
+    return int(value) if abs(number) >= 2**53 and is_whole(value) and Decimal(repr(number)) != value else number
+
+
+def _letters(name: str) -> str:
+    return _MARKS.sub("", name).casefold()

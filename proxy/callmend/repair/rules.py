@@ -1,0 +1,129 @@
+"""The repairs of one value. Each rule gives another spelling of it, or declines; its name is its metric label.
+
+A rule is only tried on a value that its schema refuses, and only counts if the schema accepts the result.
+"""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+
+from callmend.jsontext import Json
+from callmend.repair.dates import read_date, read_date_time, read_time
+from callmend.repair.names import fold
+from callmend.repair.syntax import Unreadable, read_json, read_number
+from callmend.schema.shapes import Shape
+from callmend.schema.values import is_whole, kind
+
+DECLINE = object()
+NULL_WORDS = ("null", "None")
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "1", "是"), True) | dict.fromkeys(("false", "no", "0", "否"), False)
+_DATE_READERS = {"date": read_date, "date-time": read_date_time, "time": read_time}
+_COMMA = re.compile("[,，、]")
+_THOUSANDS = re.compile(r"-?[1-9]\d?(?:,\d{3})+(?:\.\d+)?")
+_NOT_PLAIN = re.compile(r"[,;，、；\n]|\A[\[{(]")
+
+
+def number_from_string(value: Json, shape: Shape) -> Json:
+    if not isinstance(value, str) or "integer" not in shape.types or (number := read_number(value.strip())) is None:
+        return DECLINE
+    return int(number) if is_whole(number) and "number" not in shape.types else number
+
+
+def string_from_number(value: Json, shape: Shape) -> Json:
+    if kind(value) not in ("integer", "number") or "string" not in shape.types:
+        return DECLINE
+    return DECLINE if isinstance(value, Decimal) and "E" in str(value) else str(value)
+
+
+def boolean_word(value: Json, shape: Shape) -> Json:
+    if kind(value) not in ("string", "integer") or "boolean" not in shape.types:
+        return DECLINE
+    return _BOOLEANS.get(str(value).strip().lower(), DECLINE)
+
+
+def null_word(value: Json, shape: Shape) -> Json:
+    return None if value in NULL_WORDS and "null" in shape.types else DECLINE
+
+
+def enum_spelling(value: Json, shape: Shape) -> Json:
+    if not isinstance(value, str) or not shape.options:
+        return DECLINE
+    folded = fold(value)
+    members = {option for option in shape.options if isinstance(option, str) and fold(option) == folded}
+    return members.pop() if len(members) == 1 else DECLINE
+
+
+def date_spelling(value: Json, shape: Shape) -> Json:
+    readers = (_DATE_READERS[name] for name in shape.says("format") if name in _DATE_READERS)
+    if not isinstance(value, str) or not (read := next(readers, None)):
+        return DECLINE
+    return read(value) or DECLINE
+
+
+def json_in_string(value: Json, shape: Shape) -> Json:
+    if not isinstance(value, str) or not shape.types & {"array", "object"}:
+        return DECLINE
+    decoded = decode(value)
+    return decoded if isinstance(decoded, list | dict) and shape.admits(decoded) else DECLINE
+
+
+def comma_list(value: Json, shape: Shape) -> Json:
+    if not isinstance(value, str) or "array" not in shape.types or _THOUSANDS.fullmatch(value.strip()):
+        return DECLINE
+    pieces = [piece.strip() for piece in _COMMA.split(value)]
+    if len(pieces) == 1 or (shape.item(0).accepts(value) and _is_enum(shape)):
+        return DECLINE
+    items = {shape.item(index) for index in range(len(pieces))}
+    closed = all(one.options or one.types <= {"integer", "number", "null"} for item in items for one in item.shapes)
+    return pieces if closed else DECLINE
+
+
+def wrap_in_list(value: Json, shape: Shape) -> Json:
+    if "array" not in shape.types or value is None or isinstance(value, list):
+        return DECLINE
+    if isinstance(value, dict):  # `{"items": […]}` is a wrapper, and no item
+        fits = value and any(value.keys() <= item.declared.keys() for item in shape.item(0).shapes)
+    elif isinstance(value, str):
+        plain = value.strip() not in ("", *NULL_WORDS) and not _NOT_PLAIN.search(value.lstrip())
+        fits = plain or (_is_enum(shape) and shape.item(0).accepts(value))
+    else:
+        fits = True
+    return [value] if fits else DECLINE
+
+
+def unwrap_list(value: Json, shape: Shape) -> Json:
+    if not isinstance(value, list) or len(value) != 1 or "array" in shape.types:
+        return DECLINE
+    return DECLINE if value[0] is None or isinstance(value[0], list) else value[0]
+
+
+RULES: tuple[Callable[[Json, Shape], Json], ...] = (
+    number_from_string,
+    string_from_number,
+    boolean_word,
+    null_word,
+    enum_spelling,
+    date_spelling,
+    json_in_string,
+    comma_list,
+    wrap_in_list,
+    unwrap_list,
+)
+
+
+def decode(text: str) -> Json:
+    """The one list or object that `text` spells, encoded once or more; else DECLINE."""
+    value: Json = text
+    while isinstance(value, str) and value.lstrip().startswith(("[", "{", "(", '"', "`")):
+        try:
+            value, *glued = read_json(value).values
+        except Unreadable:
+            return DECLINE
+        if glued:
+            return DECLINE
+    return value if isinstance(value, list | dict) else DECLINE
+
+
+def _is_enum(shape: Shape) -> bool:
+    return all(item.options for item in shape.item(0).shapes)

@@ -1,0 +1,199 @@
+"""The tools of one request, and the verdict on each call to them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from callmend.calls import Action, Call, Problem, Repair, Tool, Verdict
+from callmend.jsontext import Json, JsonObject, dumps
+from callmend.repair.arguments import Checked, Checker, plain
+from callmend.repair.names import Spellings, tool_names
+from callmend.repair.rules import decode
+from callmend.repair.syntax import Reading, Survey, Unreadable, encoded, read_surveyed, survey, written
+from callmend.schema import SchemaError
+from callmend.schema.problems import listing
+from callmend.schema.values import clip, literal, same, shown
+
+MAX_PACKED = 128  # calls glued together, or packed into one
+
+_PARALLEL = ("multi_tool_use.parallel", "multi_tool_use_parallel", "multi_tool_use", "parallel")
+_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+Repairs = tuple[Repair, ...]
+
+
+class Toolbox:
+    """Safe to share between threads. Raises SchemaError."""
+
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        named: dict[str, Tool] = {}
+        for tool in tools:
+            first = named.setdefault(tool.name, tool)
+            if first is not tool and (first.kind != tool.kind or not same(first.schema, tool.schema)):
+                raise SchemaError(f"tool {literal(tool.name)} is offered twice, with different schemas")
+        self.tools: Mapping[str, Tool] = named
+        self._checkers = {name: _checker(tool) for name, tool in named.items()}
+
+    def resolve(self, name: str) -> Tool | None:
+        """The one tool that a written name means."""
+        return self._resolve(name)[0]
+
+    def check(self, call: Call) -> list[Verdict]:
+        """One verdict, or one for each call that `call` turns out to hold. When one fails, so should the rest."""
+        tool, repairs = self._resolve(call.name)
+        repairs = call.repairs + repairs
+        try:
+            if call.problem:
+                return [_refused(call, tool, repairs, call.problem)]
+            if tool is None:
+                return self._unpack(call, repairs)
+            if call.free_text and tool.kind == "text":
+                return [self._free_text(call, tool, repairs)]
+            return self._json(call, tool, repairs)
+        except Unreadable as error:
+            return [_refused(call, tool, repairs, error.problem)]
+
+    def validate(self, name: str, arguments: JsonObject) -> tuple[Problem, ...]:
+        """What the schemas of the tool named `name` have against `arguments`. Nothing is repaired."""
+        try:
+            return self._checkers[name].validate(read_surveyed(written(arguments))[0].values[0])
+        except Unreadable as error:
+            return (error.problem,)
+
+    def takes_text(self, tool_name: str, argument: str) -> bool | None:
+        """For formats with unquoted values: True if only a string fits, False if no string does, else None."""
+        if not (tool := self.resolve(tool_name)):
+            return None
+        checker = self._checkers[tool.name]
+        types = checker.types(checker.meant(argument) or argument)
+        return True if types == {"string"} else None if "string" in types or not types else False
+
+    def _resolve(self, name: str) -> tuple[Tool | None, Repairs]:
+        if tool := self.tools.get(name):
+            return tool, ()
+        readings = list(tool_names(name))
+        exact = [(one, rules) for one, rules in readings if one in self.tools]
+        near = [(self._spellings.find(one), (*rules, "name_spelling")) for one, rules in readings]
+        inner = [(self._namespaced.get(one), (*rules, "name_namespace")) for one, rules in readings]
+        for found, rules in *exact, *near, *inner:
+            if found is not None:
+                return self.tools[found], tuple(Repair(rule, "", clip(name), found) for rule in rules)
+        return None, ()
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.tools)
+
+    @cached_property
+    def _namespaced(self) -> dict[str, str | None]:
+        """Each tool of a namespace by its own name, where no other tool has that name."""
+        found: dict[str, str | None] = {}
+        for name in self.tools:
+            if own := name.partition(".")[2]:
+                found[own] = None if own in found else name
+        return found
+
+    def _free_text(self, call: Call, tool: Tool, repairs: Repairs) -> Verdict:
+        encoded(call.arguments)
+        value = {"input": call.arguments}
+        problems = self._checkers[tool.name].validate(value)
+        return Verdict(
+            call, tool.name, tool, "reask" if problems else "allow", value, call.arguments, repairs, problems
+        )
+
+    def _json(self, call: Call, tool: Tool, repairs: Repairs) -> list[Verdict]:
+        if call.free_text or tool.kind == "text":
+            # Clients dispatch on the kind of a call, so one of the wrong kind would find no handler.
+            kinds = "a call with JSON arguments", "a call with free text"
+            raise Unreadable("wrong_kind", *(kinds if call.free_text else kinds[::-1]))
+        reading, found = read_surveyed(call.arguments)
+        if len(reading.values) > 1:
+            return self._glued(call, tool, reading, found, repairs)
+        value, respellings = reading.values[0], reading.repairs
+        if not isinstance(value, dict):
+            value, repair = _object(value)
+            respellings, found = (*respellings, repair), survey(value)
+        checked = self._checkers[tool.name].check(value, found)
+        untouched = checked.value is value and not respellings
+        return [_verdict(call, tool, checked, repairs + respellings, found, untouched)]
+
+    def _glued(self, call: Call, tool: Tool, reading: Reading, found: Survey, repairs: Repairs) -> list[Verdict]:
+        if len(reading.values) > MAX_PACKED:
+            raise _too_many()
+        distinct: list[Checked] = []
+        for value in reading.values:
+            checked = self._checkers[tool.name].check(value, found)
+            if not value and checked.problems and any(reading.values):
+                continue  # the placeholder with which some servers open a call
+            if not (distinct and same(distinct[-1].value, checked.value) and not checked.problems):
+                distinct.append(checked)
+        values = [checked.value for checked in distinct]
+        # A, B, A may be a resend or a switch turned back, and {} beside others a placeholder or a call.
+        if len(values) > 1 and any(not one or any(same(one, o) for o in values[:n]) for n, one in enumerate(values)):
+            raise Unreadable("bad_json", "one JSON object for each call", "several in one")
+        repairs += (*reading.repairs, Repair("glued_objects", "", len(reading.values), len(distinct)))
+        return [_verdict(call, tool, checked, repairs, found, untouched=False) for checked in distinct]
+
+    def _unpack(self, call: Call, repairs: Repairs) -> list[Verdict]:
+        """Takes apart OpenAI's pseudo-tool for parallel calls. Any other name that was not offered is refused."""
+        packed = any(name in _PARALLEL for name, _ in tool_names(call.name)) and not call.free_text
+        if not packed or not (uses := _uses(read_surveyed(call.arguments)[0].values)):
+            raise self._unknown(call.name)
+        repairs += (Repair("multi_tool_use", "", clip(call.name), len(uses)),)
+        verdicts = []
+        for name, arguments in uses:
+            inner = replace(call, name=name, arguments=dumps(arguments).decode(), repairs=repairs)
+            if not self.resolve(name):
+                inner = replace(inner, problem=self._unknown(name).problem)
+            verdicts += [replace(verdict, call=call) for verdict in self.check(inner)]
+        if len(verdicts) > MAX_PACKED:
+            raise _too_many()
+        return verdicts
+
+    def _unknown(self, name: str) -> Unreadable:
+        expected = f"one of the tools {listing(self.tools)}" if self.tools else "no call, as no tool is offered"
+        return Unreadable("unknown_tool", expected, literal(name))
+
+
+def _checker(tool: Tool) -> Checker:
+    try:
+        return Checker(replace(tool, schema=_TEXT) if tool.kind == "text" else tool)
+    except SchemaError as error:
+        raise SchemaError(f"the schema of tool {literal(tool.name)} is broken: {error}") from None
+
+
+def _object(value: Json) -> tuple[JsonObject, Repair]:
+    if value in (None, [], ""):
+        return {}, Repair("empty_arguments", "", dumps(value).decode(), "{}")
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+        return value[0], Repair("unwrap_list")
+    if isinstance(value, str) and isinstance(inner := decode(value), dict):
+        return inner, Repair("double_encoding")
+    raise Unreadable("not_an_object", "a JSON object of arguments", shown(value))
+
+
+def _uses(values: list[Json]) -> list[tuple[str, Json]]:
+    """The calls in `{"tool_uses": [{"recipient_name": …, "parameters": …}]}`; none if it holds anything else."""
+    match values:
+        case [{"tool_uses": list(uses), **rest}] if not rest:
+            if len(uses) > MAX_PACKED:
+                raise _too_many()
+            keys = {"recipient_name", "parameters"}
+            if all(isinstance(u, dict) and u.keys() <= keys and isinstance(u.get("recipient_name"), str) for u in uses):
+                return [(use["recipient_name"], use.get("parameters", {})) for use in uses]
+    return []
+
+
+def _too_many() -> Unreadable:
+    return Unreadable("too_large", f"at most {MAX_PACKED} calls in one", "more")
+
+
+def _verdict(call: Call, tool: Tool, checked: Checked, repairs: Repairs, found: Survey, untouched: bool) -> Verdict:
+    text = call.arguments if untouched else dumps(checked.value).decode()
+    arguments = plain(checked.value) if found.fractions or not untouched else checked.value
+    action: Action = "reask" if checked.problems else "allow"
+    return Verdict(call, tool.name, tool, action, arguments, text, repairs + checked.repairs, checked.problems)
+
+
+def _refused(call: Call, tool: Tool | None, repairs: Repairs, problem: Problem) -> Verdict:
+    return Verdict(call, tool.name if tool else call.name, tool, "reask", repairs=repairs, problems=(problem,))

@@ -1,0 +1,94 @@
+"""All the schemas that one tool's arguments must satisfy, compiled once and remembered."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import jiter
+
+from callmend.jsontext import Json, dumps
+from callmend.schema import SchemaError
+from callmend.schema.document import Document
+from callmend.schema.shapes import Node, Part
+
+_SMALL = 8 * 1024  # bytes of schema
+
+
+class Contract:
+    """`schemas` are the tool's own, then those that a policy adds."""
+
+    def __init__(self, schemas: list[Json]) -> None:
+        parts = tuple(Part(Document(_as_object(schema)), "", {}) for schema in schemas)
+        self.node = Node(parts, {})
+
+    @cached_property
+    def declared(self) -> dict[str, None]:
+        """The names of the arguments, from whichever reference, branch or condition."""
+        names = (name for part in self._family for name in _names(part))
+        return dict.fromkeys(name for name in names if not self._forbids(name))
+
+    @cached_property
+    def closed(self) -> bool:
+        """Whether an undeclared argument is a failure. A policy's word on one argument leaves an open tool open."""
+        own = self.node.parts[0].family()
+        extras = [part.keywords.get(word) for part in own for word in ("additionalProperties", "unevaluatedProperties")]
+        if any(extra is not None and extra is not False for extra in extras):
+            return False
+        return any(part.keywords.get("properties") for part in own)
+
+    def knows(self, key: str) -> bool:
+        return key in self.declared or (any(part.patterned(key) for part in self._family) and not self._forbids(key))
+
+    def refuses(self, key: str) -> bool:
+        """Whether `key` is an undeclared argument that the tool does not take."""
+        return not self.knows(key) and (self.closed or self._forbids(key))
+
+    @cached_property
+    def _family(self) -> list[Part]:
+        return [other for part in self.node.parts for other in part.family()]
+
+    def _forbids(self, key: str) -> bool:
+        if not any(part.forbidden for part in self._limits):
+            return False
+        return all(any(part.forbidden for part in shape.member(key).parts) for shape in self.node.shapes)
+
+    @cached_property
+    def _limits(self) -> list[Part]:
+        words = ("additionalProperties", "unevaluatedProperties")
+        return [part.inner(word) for part in self._family for word in words if word in part.keywords]
+
+
+def compile_contract(schemas: Sequence[Json]) -> Contract:
+    """Raises SchemaError."""
+    try:
+        text = dumps(schemas)
+    except (TypeError, RecursionError) as error:
+        raise SchemaError(f"it is not JSON: {error}") from None
+    return _small(text) if len(text) <= _SMALL else _large(text) if len(text) <= 32 * _SMALL else _compile(text)
+
+
+def _compile(text: bytes) -> Contract:
+    try:
+        schemas = jiter.from_json(text, catch_duplicate_keys=True, allow_inf_nan=False, float_mode="decimal")
+    except (ValueError, ArithmeticError) as error:
+        cause = "it is nested too deeply" if "recursion" in str(error) else str(error).partition(" at line ")[0]
+        raise SchemaError(cause) from None
+    return Contract(schemas)
+
+
+# Requests bring ever-new schemas, so what is remembered is bounded in bytes: 8 MiB of source in each.
+_small = lru_cache(1024)(_compile)
+_large = lru_cache(32)(_compile)
+
+
+def _as_object(schema: Json) -> Json:
+    if schema is None or isinstance(schema, bool):
+        return {"not": {}} if schema is False else {}
+    if not isinstance(schema, dict):
+        raise SchemaError("at #: a schema must be a JSON object")
+    return schema
+
+
+def _names(part: Part) -> list[str]:
+    needed = [*part.keywords.get("dependentRequired", {}).values(), *part.keywords.get("dependencies", {}).values()]
+    lists = [part.keywords.get("required", ()), *(names for names in needed if isinstance(names, list))]
+    return [*part.keywords.get("properties", ()), *(name for names in lists for name in names)]

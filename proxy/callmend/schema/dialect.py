@@ -1,0 +1,109 @@
+"""Brings the habits of older drafts, OpenAPI and Gemini into a form that the validator reads as they were meant."""
+
+import re
+from collections.abc import Iterator
+
+from callmend.jsontext import Json, JsonObject
+
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"
+DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
+
+_DRAFTS = {
+    re.compile(r"json-schema\.org/draft-0[3-7]/"): DRAFT_7,
+    re.compile(r"json-schema\.org/draft/2019-09/"): DRAFT_2019,
+    re.compile(r"json-schema\.org/draft/2020-12/"): DRAFT_2020,
+}
+_ONE = {"additionalItems", "additionalProperties", "contains", "else", "if", "items", "not", "propertyNames", "then"}
+_ONE |= {"unevaluatedItems", "unevaluatedProperties"}
+_LISTED = {"allOf", "anyOf", "items", "oneOf", "prefixItems"}
+_NAMED = {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
+_HOLDERS = _ONE | _LISTED | _NAMED
+# They decide nothing, so a slip in one, such as `description: null`, must not make a tool unusable.
+_NOTES = {"$comment", "contentEncoding", "contentMediaType", "default", "deprecated", "description", "examples"}
+_NOTES |= {"readOnly", "title", "writeOnly"}
+_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+_MAY_REFUSE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "const")
+
+
+def subschemas(schema: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    """The schemas directly inside `schema`, each with its JSON pointer from there."""
+    for keyword, value in schema.items():
+        if keyword not in _HOLDERS:
+            continue
+        if isinstance(value, list) and keyword in _LISTED:
+            yield from ((f"/{keyword}/{index}", item) for index, item in enumerate(value) if isinstance(item, dict))
+        elif isinstance(value, dict) and keyword in _NAMED:
+            yield from ((f"/{keyword}/{step(name)}", item) for name, item in value.items() if isinstance(item, dict))
+        elif isinstance(value, dict) and keyword in _ONE:
+            yield f"/{keyword}", value
+
+
+def step(name: str) -> str:
+    """`name` as a step of a JSON pointer."""
+    return name.replace("~", "~0").replace("/", "~1")
+
+
+def declared_draft(schema: JsonObject) -> str | None:
+    named = schema.get("$schema")
+    return next((draft for form, draft in _DRAFTS.items() if form.search(str(named))), None) if named else None
+
+
+def modernise(schema: JsonObject, draft: str | None) -> None:
+    """Rewrites the keywords of `schema` in place, leaving its subschemas to the caller."""
+    _drop_blanks(schema)
+    _lower_types(schema)
+    _number_bounds(schema)
+    _list_required(schema)
+    _admit_null(schema)
+    if draft == DRAFT_7:
+        _draft_7_references(schema)
+
+
+def _drop_blanks(schema: JsonObject) -> None:
+    for keyword in [key for key, value in schema.items() if key in _NOTES or (value is None and key != "const")]:
+        del schema[keyword]
+    if schema.get("properties") == []:  # PHP and Lua write an empty object in this way
+        schema["properties"] = {}
+
+
+def _lower_types(schema: JsonObject) -> None:
+    if isinstance(schema.get("type"), str):
+        schema["type"] = schema["type"].lower()
+
+
+def _number_bounds(schema: JsonObject) -> None:
+    for exclusive, bound in _BOUNDS.items():
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+
+
+def _list_required(schema: JsonObject) -> None:
+    """Draft 3 says `required: true` on the property itself."""
+    if isinstance(schema.get("required"), bool):
+        del schema["required"]
+    required, properties = schema.get("required", []), schema.get("properties", {})
+    if isinstance(required, list) and isinstance(properties, dict) and all(isinstance(name, str) for name in required):
+        marked = [name for name, item in properties.items() if isinstance(item, dict) and item.get("required") is True]
+        if required or marked:
+            schema["required"] = list(dict.fromkeys(required + marked))
+
+
+def _admit_null(schema: JsonObject) -> None:
+    if schema.get("nullable") is not True:
+        return
+    if (types := schema.get("type")) and "null" not in _listed(types):
+        schema["type"] = [*_listed(types), "null"]
+    if isinstance(schema.get("enum"), list) and None not in schema["enum"]:
+        schema["enum"].append(None)
+    if strict := {keyword: schema.pop(keyword) for keyword in _MAY_REFUSE_NULL if keyword in schema}:
+        schema["anyOf"] = [strict, {"type": "null"}]
+
+
+def _draft_7_references(schema: JsonObject) -> None:
+    if isinstance(schema.get("id"), str):
+        schema.setdefault("$id", schema.pop("id"))
+
+
+def _listed(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else [value]

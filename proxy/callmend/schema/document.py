@@ -1,0 +1,168 @@
+"""One schema, compiled. Its references are resolved within itself, and nothing is ever fetched."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NoReturn
+from urllib.parse import unquote, urldefrag, urljoin
+
+import jsonschema_rs
+
+from callmend.jsontext import Json, JsonObject
+from callmend.schema import SchemaError, dialect
+from callmend.schema.patterns import BACKTRACKING, LINEAR, Pattern, compile_pattern
+from callmend.schema.values import clip, literal
+
+BACKTRACKED = "pattern:"  # such a pattern is checked as a format, since only a format can raise through the validator
+
+_BASE = "https://callmend.invalid/schema"
+_ZONE = re.compile(r"(?:[Zz]|[-+]\d\d:\d\d)\Z")
+
+
+def _format(name: str) -> Callable[[str], bool]:
+    return jsonschema_rs.validator_for({"format": name}, validate_formats=True).is_valid
+
+
+def _zone_optional(check: Callable[[str], bool]) -> Callable[[str], bool]:
+    return lambda text: check(text if _ZONE.search(text[-6:]) else text + "Z")
+
+
+# The formats that are asserted, in every draft. Any other is a note.
+_FORMATS = {name: _format(name) for name in ("date", "email", "uuid", "uri", "ipv4", "ipv6")}
+_FORMATS |= {name: _zone_optional(_format(name)) for name in ("date-time", "time")}
+
+
+class Document:
+    """Takes `schema` over, and rewrites it in place. Raises SchemaError."""
+
+    def __init__(self, schema: JsonObject) -> None:
+        self.schema = schema
+        self.patterns: dict[str, Pattern] = {}
+        self.targets: dict[str, str] = {}  # the pointer of a schema with a reference -> the pointer that it leads to
+        self.lone_references: set[str] = set()  # where the draft ignores whatever stands beside `$ref`
+        self._places: dict[str, JsonObject] = {}
+        self._named = {_BASE: ""}  # `$id` or anchor -> pointer
+        self._references: list[tuple[str, str, str | None]] = []
+        self._formats = dict(_FORMATS)
+        self._engine: jsonschema_rs.PatternOptionsType = LINEAR
+        self._visit(schema, "", _BASE, None)
+        for pointer, uri, draft in self._references:  # grows when a target lies outside the known keywords
+            self._resolve(pointer, uri, draft)
+        if "$schema" not in schema and any(isinstance(place.get("items"), list) for place in self._places.values()):
+            schema["$schema"] = dialect.DRAFT_2019
+        try:
+            self.accepts = jsonschema_rs.validator_for(schema, base_uri=_BASE, **self._options).is_valid
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise _broken(error) from None
+
+    def at(self, pointer: str) -> Json:
+        """The value at `pointer`, or None."""
+        found: Json = self.schema
+        for step in pointer.split("/")[1:]:
+            if isinstance(found, list):
+                found = dict(zip(map(str, range(len(found))), found, strict=True))
+            found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+        return found
+
+    def check_at(self, pointer: str) -> Callable[[Json], bool]:
+        if not pointer:
+            return self.accepts
+        return jsonschema_rs.validator_at(_BASE, pointer, registry=self._registry, **self._options).is_valid
+
+    def check_of(self, keywords: JsonObject) -> Callable[[Json], bool]:
+        """For keywords that hold no subschema."""
+        return jsonschema_rs.validator_for(keywords, **self._options).is_valid
+
+    @cached_property
+    def _registry(self) -> jsonschema_rs.Registry:
+        return jsonschema_rs.Registry([(_BASE, self.schema)], retriever=_no_retrieval)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"offline": True, "validate_formats": True, "formats": self._formats, "pattern_options": self._engine}
+
+    def _visit(self, schema: JsonObject, pointer: str, base: str, draft: str | None) -> None:
+        self._places[pointer] = schema
+        if declared := dialect.declared_draft(schema):
+            draft = schema["$schema"] = declared
+        else:
+            schema.pop("$schema", None)
+        dialect.modernise(schema, draft)
+        if not isinstance(schema.get("format"), str) or schema["format"] not in _FORMATS:
+            schema.pop("format", None)
+        if draft == dialect.DRAFT_7 and "$ref" in schema:
+            self.lone_references.add(pointer)
+        else:
+            base = self._name(schema, pointer, base)
+        if isinstance(reference := schema.get("$ref"), str):
+            self._references.append((pointer, _joined(base, reference), draft))
+        for step, inner in dialect.subschemas(schema):
+            self._visit(inner, pointer + step, base, draft)
+        self._compile_patterns(schema, pointer)
+
+    def _name(self, schema: JsonObject, pointer: str, base: str) -> str:
+        if isinstance(schema.get("$id"), str):
+            uri = _joined(base, schema["$id"]).removesuffix("#")
+            self._named[uri] = pointer
+            base = urldefrag(uri).url
+        for keyword in ("$anchor", "$dynamicAnchor"):
+            if keyword in schema:
+                self._named[f"{base}#{schema[keyword]}"] = pointer
+        return base
+
+    def _resolve(self, pointer: str, uri: str, draft: str | None) -> None:
+        """What cannot be resolved here is left for the validator to resolve or refuse."""
+        base, _, fragment = uri.partition("#")
+        target = self._named.get(uri)
+        if target is None and base in self._named and fragment[:1] in ("", "/"):
+            target = self._named[base] + unquote(fragment)
+        if target is None or not isinstance(found := self.at(target), dict | bool):
+            return
+        self.targets[pointer] = target
+        if isinstance(found, dict) and target not in self._places:
+            self._visit(found, target, base, draft)
+
+    def _compile_patterns(self, schema: JsonObject, pointer: str) -> None:
+        if isinstance(schema.get("pattern"), str):
+            pattern = self._pattern(schema.pop("pattern"), f"{pointer}/pattern")
+            if pattern.linear:
+                schema["pattern"] = pattern.source
+            elif isinstance(schema.setdefault("allOf", []), list):
+                schema["allOf"].append({"format": BACKTRACKED + pattern.source})
+                self._formats[BACKTRACKED + pattern.source] = pattern.matches
+        if isinstance(schema.get("patternProperties"), dict):
+            for source in list(schema["patternProperties"]):
+                pattern = self._pattern(source, f"{pointer}/patternProperties")
+                schema["patternProperties"][pattern.source] = schema["patternProperties"].pop(source)
+                if not pattern.linear:
+                    self._engine = BACKTRACKING
+
+    def _pattern(self, source: str, pointer: str) -> Pattern:
+        if not (pattern := self.patterns.get(source) or compile_pattern(source)):
+            raise SchemaError(f"at #{clip(pointer, 200)}: {literal(source)} is not a usable regular expression")
+        self.patterns[pattern.source] = pattern
+        return pattern
+
+
+def _joined(base: str, reference: str) -> str:
+    if reference.startswith("#"):  # urljoin would drop a base such as `urn:…`
+        return base + reference
+    try:
+        return urljoin(base, reference)
+    except ValueError:
+        raise SchemaError(f"{literal(reference)} is not a URI reference") from None
+
+
+def _no_retrieval(uri: str) -> NoReturn:
+    raise LookupError(uri)
+
+
+def _broken(error: Exception) -> SchemaError:
+    cause = clip(str(getattr(error, "message", error)).replace(_BASE, ""), 300)
+    if not isinstance(error, jsonschema_rs.ValidationError):
+        return SchemaError(cause)
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
+        return SchemaError(f"a $ref must lead to a place within the schema: {cause}")
+    if error.instance_path[-1:] == ["type"] and error.kind.name == "anyOf":
+        cause = f"{literal(error.instance)} is not a type (string, number, integer, boolean, array, object or null)"
+    return SchemaError(f"at #{clip(''.join(f'/{step}' for step in error.instance_path), 200)}: {cause}")
