@@ -1,0 +1,224 @@
+"""Lets a reply's prose through, keeps track of what in it is quoted, and takes out the calls."""
+
+import re
+
+from callmend.calls import MAX_ARGUMENT_BYTES, Call, Problem
+from callmend.repair.text import formats
+from callmend.repair.text.cursor import Cursor, Reading, Token, TooLong
+from callmend.repair.text.notations import BLANK, MALFORMED
+from callmend.repair.text.passage import FOUND_IN_TEXT, Passage
+from callmend.repair.toolbox import Toolbox
+
+_TOO_LONG = Problem("too_large", "", f"a call of at most {MAX_ARGUMENT_BYTES} bytes", "a longer one")
+_SENTENCE_ENDS = "\n.!?…。！？"
+
+_NOTABLE = re.compile(rf'[\n"]|{formats.MARKER_START}')
+_NOTABLE_INLINE = re.compile(r'[\n"`<\\]')
+_NOT_BLANK = re.compile(r"[^ \t\r]")
+_LINE_END = re.compile(r"\n")
+_TAG_START = re.compile(r"[<\[]")
+_FENCE_OR_LINE_END = {mark: re.compile(rf"[{mark}\n]") for mark in "`~"}
+_OTHER_THAN = {mark: re.compile(f"[^{mark}]") for mark in "`~"}
+
+_PASSAGE = Token(formats.OPENS.source, formats.STRAY.source, formats.ASIDE.source)
+_QUOTING = Token(*map(re.escape, formats.QUOTING))
+_QUOTING_ENDS = {opener: Token(re.escape(closer)) for opener, closer in formats.QUOTING.items()}
+_REASONING = Token(*map(re.escape, formats.REASONING))
+_REASONING_END = Token(*map(re.escape, formats.REASONING.values()))
+_ANY_END = Token(formats.PARAMETER_END.source, formats.CLOSES.source)
+
+
+class Scanner:
+    """Reads the text of one reply. However it is split among `feed`s, the result is the same."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._cursor = Cursor()
+        self._prose = _Prose(self._cursor, toolbox)
+        self._reading = self._prose.read()
+
+    @property
+    def holding(self) -> bool:
+        """Whether any fed text has been neither shown nor closed."""
+        return self._cursor.holding or bool(self._prose.calls)
+
+    def feed(self, text: str) -> str:
+        """The text that is safe to show now."""
+        if self._cursor.passes(text):
+            return text
+        self._cursor.add(text)
+        return self._resume()
+
+    def close(self, beside_calls: bool = False) -> tuple[str, list[Call]]:
+        """The rest of the visible text, and the calls. The reply's next block of text may be fed afterwards.
+
+        With `beside_calls` the reply has native calls too, so call syntax without markers stays text.
+        """
+        self._prose.beside_calls, self._cursor.ended = beside_calls, True
+        text = self._resume()
+        self._cursor.ended = False
+        calls, self._prose.calls = self._prose.calls, []
+        return text, calls
+
+    def _resume(self) -> str:
+        next(self._reading)
+        text = "".join(self._cursor.shown)
+        self._cursor.shown.clear()
+        return text
+
+
+class _Prose:
+    """The reader behind a Scanner. It never ends: at the end of a block it waits, where it is, for the next."""
+
+    def __init__(self, cursor: Cursor, toolbox: Toolbox) -> None:
+        self.calls: list[Call] = []
+        self.beside_calls = False
+        self._cursor, self._toolbox = cursor, toolbox
+        self._has_reasoned = False
+
+    def read(self) -> Reading[None]:
+        step = self._answer()
+        while True:
+            try:
+                yield from step
+            except TooLong:
+                self.calls.append(Call("", "", repairs=FOUND_IN_TEXT, problem=_TOO_LONG, written="…"))
+                yield from self._cursor.discard()
+            step = self._next_notable()
+
+    def _answer(self) -> Reading[None]:
+        """Reads the start of the answer, the one place where a call needs no markers."""
+        cursor = self._cursor
+        while True:
+            while not (yield from cursor.peek()):
+                yield
+            yield from cursor.skip(BLANK)
+            if not (tag := (yield from cursor.take(_REASONING))):
+                break
+            yield from self._tagged(tag[0])
+        start = cursor.position
+        passage = Passage(cursor, self._toolbox, alone=True, bare=True)
+        calls = yield from passage.read()
+        if calls and not (passage.unmarked and self.beside_calls):
+            self._keep(calls, passage.said)
+        else:
+            cursor.rewind(start)
+            yield from self._line_start()
+
+    def _next_notable(self) -> Reading[None]:
+        cursor = self._cursor
+        char = yield from self._flow(_NOTABLE)
+        mid_sentence = cursor.before not in _SENTENCE_ENDS
+        if char == "\n":
+            cursor.advance()
+            yield from self._line_start()
+        elif char == '"':
+            after_number = cursor.before.isdigit()  # inches
+            cursor.advance()
+            if not after_number:
+                yield from self._inline('"')
+        elif (char in "<[" or not mid_sentence) and (yield from self._markup(mid_sentence)):
+            pass
+        elif char == "`":
+            size = yield from self._count("`")
+            yield from (self._fence("`", size) if size >= 3 else self._inline("`" * size))
+        else:
+            cursor.advance()
+
+    def _markup(self, mid_sentence: bool) -> Reading[bool]:
+        cursor = self._cursor
+        if (yield from cursor.sees(_PASSAGE)):
+            start, passage = cursor.position, Passage(cursor, self._toolbox, alone=mid_sentence)
+            if calls := (yield from passage.read()):
+                self._keep(calls, passage.said)
+            return cursor.position > start
+        if (tag := (yield from cursor.sees(_QUOTING))) and not (mid_sentence and tag[0] in formats.REASONING):
+            yield from self._tagged(tag[0])
+        elif not self._has_reasoned and (yield from cursor.take(_REASONING_END)):
+            # The chat template opened this reasoning, so everything so far was a draft.
+            cursor.shown += (call.written or "" for call in self.calls)
+            self.calls.clear()
+            self._has_reasoned = True
+            cursor.show()
+            cursor.before = "\n"
+            yield from self._answer()
+        elif self.calls and (yield from cursor.take(_ANY_END)):
+            # The last call may have been ended early, by markup inside one of its values.
+            last = self.calls[-1]
+            self.calls.append(Call(last.name, "", repairs=FOUND_IN_TEXT, problem=MALFORMED, written=cursor.drop()))
+        else:
+            return False
+        return True
+
+    def _keep(self, calls: list[Call], said: str) -> None:
+        self.calls += calls
+        self._cursor.drop()
+        self._cursor.shown.append(said)
+        self._cursor.before = "\n"
+
+    def _line_start(self) -> Reading[None]:
+        """Passes over a line of a block quote or of indented code, or a fence of tildes."""
+        cursor = self._cursor
+        cursor.show()
+        start = cursor.position
+        while not (first := (yield from cursor.peek())):
+            yield
+        char = yield from cursor.flow(_NOT_BLANK)
+        indented = first == "\t" or cursor.position - start >= 4
+        if char == "~" and (size := (yield from self._count("~"))) >= 3:
+            yield from self._fence("~", size)
+        elif char == ">" or (indented and char != "`"):
+            yield from self._flow(_LINE_END)
+
+    def _inline(self, mark: str) -> Reading[None]:
+        """Passes over inline code or a quotation. It ends with its line or, once it holds a tag, its paragraph."""
+        cursor, has_tag = self._cursor, False
+        while (char := (yield from self._flow(_NOTABLE_INLINE))) != "\n" or has_tag:
+            if char == "`":
+                size = yield from self._count("`")
+                if "`" * min(size, 3) == mark:
+                    return
+                if size >= 3:
+                    yield from self._fence("`", size)
+                continue
+            cursor.advance()
+            has_tag |= char == "<"
+            if char == mark or (char == "\n" and (yield from cursor.flow(_NOT_BLANK)) == "\n"):
+                return
+            if char == "\\":
+                cursor.show()
+                cursor.advance((yield from cursor.peek()) in ('"', "\\"))
+
+    def _fence(self, mark: str, size: int) -> Reading[None]:
+        cursor, first_line = self._cursor, True
+        while True:
+            if (yield from self._flow(_FENCE_OR_LINE_END[mark])) == "\n":
+                first_line = False
+                cursor.advance()
+                continue
+            after_code = cursor.before in "\n}])>"
+            if (yield from self._count(mark)) < size:
+                continue
+            if first_line:
+                return
+            if after_code and (yield from cursor.flow(_NOT_BLANK)) in "\n<":
+                cursor.before = "\n"
+                return
+
+    def _tagged(self, opener: str) -> Reading[None]:
+        cursor = self._cursor
+        while (yield from self._flow(_TAG_START)) and not (yield from cursor.take(_QUOTING_ENDS[opener])):
+            cursor.advance()
+        cursor.show()
+        if opener in formats.REASONING:
+            self._has_reasoned, cursor.before = True, "\n"
+
+    def _count(self, mark: str) -> Reading[int]:
+        start = self._cursor.position
+        yield from self._cursor.flow(_OTHER_THAN[mark])
+        return self._cursor.position - start
+
+    def _flow(self, stop: re.Pattern[str]) -> Reading[str]:
+        """Shows text up to `stop`, in this block or a later one."""
+        while not (char := (yield from self._cursor.flow(stop))):
+            yield
+        return char

@@ -1,0 +1,90 @@
+"""Every example in docs/text-calls.md does what the page says, wherever it stands."""
+
+import pytest
+
+from callmend.repair.text import formats
+from tests.support.text_calls import MARKED, QUOTED, REASKED, UNMARKED, outcome, scan
+
+OSLO = ("weather", {"city": "Oslo"})
+
+
+def test_the_page_shows_every_format():
+    assert {name for name, _ in MARKED} == formats.FORMATS.keys()
+    for name, example in MARKED:
+        assert name in {found.lastgroup for found in formats.OPENS.whole.finditer(example)}
+
+
+@pytest.mark.parametrize(("label", "example"), MARKED + UNMARKED)
+def test_a_reply_that_is_a_call(label, example):
+    assert outcome(example) == ("", [OSLO])
+    assert outcome(f"\n {example}\n".replace("\n", "\r\n")) == ("", [OSLO])
+    assert outcome(f"{example}\n{example}") == ("", [OSLO, OSLO])
+    assert outcome(f"<think>Hm.</think>\n\n{example}") == ("<think>Hm.</think>", [OSLO])
+    [call] = scan([example])[1]
+    assert call.written == example
+    assert [repair.rule for repair in call.repairs] == ["text_call"]
+
+
+@pytest.mark.parametrize(("label", "example"), MARKED)
+def test_a_marked_call_among_prose(label, example):
+    for before in ("Let me see.\n", "Let me see. ", "我查一下。", "Run:\n```sh\nls\n```\n", 'A stray ` or 27" one.\n'):
+        assert outcome(before + example) == (before, [OSLO])
+    assert outcome(f"One.\n{example}\nTwo.\n{example}\nDone.") == ("One.\n\nTwo.\n\nDone.", [OSLO, OSLO])
+    assert len(scan([example], beside_calls=True)[1]) == 1
+
+
+@pytest.mark.parametrize(("label", "example"), MARKED)
+def test_a_marked_call_to_another_tool_is_asked_again(label, example):
+    assert outcome(example.replace("weather", "forecast")) == ("", "reask")
+    assert outcome(example.replace("weather", "bash")) == ("", "reask")
+
+
+@pytest.mark.parametrize(("label", "example"), MARKED + UNMARKED)
+def test_a_quoted_call_stays_text(label, example):
+    for text in (
+        f"You would write {example} to get it.",
+        f"You would write {example}, and wait.",
+        f"Like so: `` {example} ``",
+        f"Like so:\n````\n{example}\n````",
+        f"Like so:\n~~~xml\n{example}\n~~~\nShall I?",
+        f"````\n{example}\n````\nThat is the syntax.",
+        f"Like so:\n<pre>\n{example}\n</pre>",
+        "It said:\n> " + example.replace("\n", "\n> "),
+        f"<think>\n{example}\n</think>\nNo need.",
+        f"[THINK]Perhaps.\n{example}",
+        f"Perhaps.\n{example}\n</think>\nNo need.",
+    ):
+        shown, calls = outcome(text)
+        assert calls == []
+        assert shown == text or (text.startswith("Perhaps") and sorted(shown) == sorted(text))
+
+
+@pytest.mark.parametrize(("label", "example"), UNMARKED)
+def test_an_unmarked_call_stays_text_unless_it_is_all_there_is(label, example):
+    others = [example.replace("weather", name) for name in ("forecast", "bash")]
+    for text in (f"Here:\n{example}", f"{example}\nThat is all.", *others):
+        assert outcome(text) == (text, [])
+    assert scan([example], beside_calls=True) == (example, [])
+
+
+@pytest.mark.parametrize(("label", "example"), MARKED + UNMARKED)
+def test_no_prefix_is_accepted_before_its_arguments_end(label, example):
+    example = example.replace("Oslo", "Oslo 12")
+    for size in range(len(example)):
+        shown, calls = outcome(example[:size])
+        if calls == []:
+            assert shown == example[:size]
+            assert size <= example.index("Oslo")
+        elif calls != "reask":
+            assert calls == [("weather", {"city": "Oslo 12"})]
+            assert any(end in example[example.index("12") : size] for end in ("}", ")", "</tool", "</f", "invoke>"))
+
+
+@pytest.mark.parametrize(("why", "example"), REASKED)
+def test_what_goes_back_to_the_model(why, example):
+    assert outcome(example) == ("", "reask")
+
+
+@pytest.mark.parametrize(("why", "example"), QUOTED)
+def test_what_stays_text(why, example):
+    assert outcome(example) == (example, [])
