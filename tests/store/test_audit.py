@@ -83,13 +83,14 @@ async def test_the_newest_copy_wins_in_any_order_and_counts_once(store, together
     assert (await store.totals(0)).tools == {"search": {"valid": 24}}
 
 
-async def test_a_follower_sees_a_write_start_and_end(store):
+@pytest.mark.parametrize("end", ["ok", "error", "skipped", "unknown"])
+async def test_a_follower_sees_a_write_start_and_end(store, end):
     write = entry(execution="unknown")
     await store.commit([], entries=[write])
     (started,), position = await store.following(0)
-    await add(store, replace(write, execution="ok"))
+    await add(store, replace(write, execution=end, result={"ok": end == "ok"}), write)
     (ended,), position = await store.following(position)
-    assert (started.entry.execution, ended.entry.execution) == ("unknown", "ok")
+    assert (started.entry, ended.entry.execution, ended.entry.result) == (write, end, {"ok": end == "ok"})
     assert await store.following(position) == ([], position)
 
 

@@ -1,8 +1,10 @@
 """Audit entries for tests."""
 
+import asyncio
 import time
 import uuid
 
+from callmend.store import open_store
 from callmend.store.records import pack
 from callmend.turn.events import Entry
 
@@ -15,3 +17,15 @@ def entry(**fields):
 
 async def add(store, *entries):
     await store.append([pack(item) for item in entries])
+
+
+def fill(location, *entries, tallies=()):
+    """Makes a store with these entries, for a test that runs no event loop. Returns its location."""
+
+    async def write():
+        store = await open_store(str(location))
+        await store.append([*map(pack, entries), *tallies])
+        await store.close()
+
+    asyncio.run(write())
+    return location

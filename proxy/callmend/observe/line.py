@@ -27,11 +27,10 @@ def story(entry: Entry) -> str:
 
 
 def _parts(entry: Entry) -> Iterator[str]:
-    yield from _first([str(problem) for problem in entry.problems])
-    if entry.outcome == "withheld":
-        yield entry.message or "another call of its reply did not pass"
-    elif entry.message or (entry.reason and not entry.problems):
-        yield entry.message or entry.reason
+    if entry.problems:
+        yield from _first([str(problem) for problem in entry.problems])
+    elif entry.outcome not in ("valid", "repaired"):
+        yield entry.message or entry.reason or "its reply did not pass"
     yield from _first([f"{repair.rule} at {repair.path}" if repair.path else repair.rule for repair in entry.repairs])
     if entry.rule:
         yield f"rule {entry.rule}"

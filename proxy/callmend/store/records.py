@@ -88,10 +88,8 @@ def _schema(text: bytes) -> Json:
 
 def _stage(entry: Entry) -> int:
     """How far the call had come. Copies arrive in any order from replicas whose clocks differ, so this orders them."""
-    if entry.approval == "pending":
-        return 0
-    if entry.execution in ("", "skipped"):
-        return 1
+    if not entry.execution:
+        return 0 if entry.approval == "pending" else 1
     return 2 if entry.execution == "unknown" and entry.result is None else 3
 
 

@@ -1,0 +1,67 @@
+import json
+import time
+
+import pytest
+from typer.testing import CliRunner
+
+from callmend.calls import Repair
+from callmend.cli.main import app
+from callmend.store.totals import tally
+from callmend.turn.events import Reask
+from tests.support.entries import entry, fill
+
+
+def stats(location, *words):
+    return CliRunner().invoke(app, ["stats", "--store", str(location), *words], catch_exceptions=False)
+
+
+@pytest.fixture
+def location(tmp_path):
+    reask = Reask(at=time.time(), request="r", model="small", result="corrected", input_tokens=1200, output_tokens=34)
+    return fill(
+        tmp_path / "store.db",
+        entry(at=time.time() - 3 * 86400),
+        entry(),
+        entry(outcome="repaired", repairs=(Repair("number"), Repair("number"))),
+        entry(outcome="reasked", reason="required"),
+        entry(outcome="rejected", tool="[red]:x:\x1b[2J", reason="limit"),
+        tallies=[tally(reask, "small")],
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "row"),
+    [
+        ("", "valid 1 25.0% ##########"),
+        ("", "search 3 1 1 1 0 0"),
+        ("", "small 4 1 1 1 1 0"),
+        ("", "number search 2"),
+        ("", "required search 1"),
+        ("", r"limit [red]:x:\x1b[2J 1"),
+        ("", "small 1 0 0 0 1,234"),
+        ("--since 7d", "search 4 2 1 1 0 0"),
+        ("--top 1", "and 1 more (--top)"),
+    ],
+)
+def test_rows(location, words, row):
+    assert row.split() in [line.split() for line in stats(location, *words.split()).stdout.splitlines()]
+
+
+def test_json(location):
+    totals = json.loads(stats(location, "--json").stdout)
+    assert totals["outcomes"] == {"valid": 1, "repaired": 1, "reasked": 1, "rejected": 1, "withheld": 0}
+    assert totals["tokens"] == {"small": {"input": 1200, "output": 34}}
+    assert sum(sum(step.values()) for step in totals["series"].values()) == 4
+
+
+@pytest.mark.parametrize(("ages", "advice"), [((), "through `callmend serve`"), ((200_000,), "try a longer --since")])
+def test_empty_states(tmp_path, ages, advice):
+    result = stats(fill(tmp_path / "store.db", *(entry(at=time.time() - age) for age in ages)))
+    assert result.exit_code == 0
+    assert advice in result.stdout
+
+
+def test_a_mistyped_store_is_an_error_and_creates_nothing(tmp_path):
+    result = stats(tmp_path / "stroe.db")
+    assert (result.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "There is no store at" in result.stderr

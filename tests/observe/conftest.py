@@ -1,0 +1,19 @@
+import pytest
+
+from callmend.calls import Repair
+from callmend.observe.metrics import Metrics
+from callmend.turn.events import Reask
+from tests.support.entries import entry
+
+
+@pytest.fixture
+def exported():
+    """The body of /metrics after one event of each kind."""
+    metrics = Metrics()
+    metrics.call(entry(outcome="repaired", repairs=(Repair("number"),), approval="approved", execution="ok"))
+    metrics.call(entry(outcome="rejected", reason="limit", shadow="deny policy.yaml:3"))
+    metrics.reask(Reask(at=0, request="r", model="small", result="failed", input_tokens=70, output_tokens=5))
+    metrics.request("chat", 200, 0.002)
+    metrics.policy_reloaded(False)
+    metrics.audit_lost(3)
+    return metrics.render()[0]

@@ -1,0 +1,12 @@
+import re
+
+from callmend.store import Record
+from callmend.store.redis_link import SETTINGS
+from tests.support.entries import entry
+
+
+def test_the_page_has_every_field_and_redis_setting(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/store.md").read_text("utf-8")
+    first_cells = re.findall(r"^\|(.*?)\|", page.partition("## The audit record")[2], re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", "".join(first_cells))) == set(Record(1, entry()).as_json())
+    assert "\n".join(f"{name} {value}" for name, (value, _) in SETTINGS.items()) in page
