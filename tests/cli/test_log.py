@@ -61,6 +61,7 @@ def test_filters_and_json(location, words, ids):
     [
         ("--tool absent", 0, "No call matches. The latest call on record is from 2"),
         ("--outcome denied", 1, "one of: valid, repaired"),
+        ("--since 2999-01-01", 1, "is in the future"),
         ("--since yesterday", 1, "Cannot read --since 'yesterday'"),
     ],
 )

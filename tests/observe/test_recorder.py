@@ -131,7 +131,7 @@ async def test_an_entry_that_cannot_be_stored_is_counted_and_holds_nothing_up(st
         ),
         (
             {"outcome": "rejected", "tool": "a\rb", "message": "Not yours.", "rule": "p.yaml:3"},
-            r"rejected a\rb: Not yours.; rule p.yaml:3",
+            r"rejected a\rb: Not yours; rule p.yaml:3",
         ),
         ({"outcome": "withheld"}, "withheld search: its reply did not pass"),
         ({"shadow": "deny p.yaml:3"}, "valid search: shadow verdict deny p.yaml:3"),

@@ -11,7 +11,7 @@ from callmend.calls import Problem, Repair
 from callmend.jsontext import dumps
 from callmend.store import Filter
 from callmend.store.records import MAX_FIELD_BYTES, MAX_SCHEMA_BYTES
-from callmend.store.totals import MAX_ROWS, NOT_OFFERED, OTHER, tally
+from callmend.store.totals import MAX_ROWS, NOT_OFFERED, OTHER, Span, tally
 from callmend.turn.events import Reask
 from tests.support.entries import add, entry
 
@@ -156,12 +156,14 @@ async def test_every_period_counts_what_lies_in_it(store):
         assert totals.outcomes["valid"] == sum(row.total() for row in totals.tools.values()) == expected
 
 
-async def test_totals_stay_bounded_under_new_names(store):
+@pytest.mark.parametrize("days", [1, 3])
+async def test_totals_stay_bounded_under_new_names(store, days):
     now = time.time()
-    await add(store, *(entry(at=now, model=f"model-{n}" + "x" * 500) for n in range(3 * MAX_ROWS)))
+    await add(store, *(entry(at=now - n % days * DAY, model=f"{n}" + "x" * 500) for n in range(3 * MAX_ROWS)))
     await add(store, entry(at=now, tool="late"))
     totals = await store.totals(0)
-    assert len(totals.models) < 1.1 * MAX_ROWS
+    assert len(totals.models) <= MAX_ROWS + 1
+    assert len(await store._counts([Span("models", range(totals.since, int(now) + 1, DAY))])) < 1.1 * MAX_ROWS * days
     assert max(map(len, totals.models)) == 200
     assert next(iter(totals.models)) == OTHER
     assert sum(row.total() for row in totals.models.values()) == 3 * MAX_ROWS + 1

@@ -85,9 +85,12 @@ def moment(since: str) -> float:
     if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", since.strip().lower()):
         return time.time() - float(age[1]) * _UNITS[age[2]]
     try:
-        return datetime.fromisoformat(since).timestamp()
+        at = datetime.fromisoformat(since).timestamp()
     except (ValueError, OverflowError):
         fail(f"Cannot read --since {since!r}. {SINCE_HELP}")
+    if at > time.time():
+        fail(f"--since {since} is in the future: it is now {clock(time.time())} here.")
+    return at
 
 
 def clock(at: float) -> str:

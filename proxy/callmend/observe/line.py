@@ -30,7 +30,7 @@ def _parts(entry: Entry) -> Iterator[str]:
     if entry.problems:
         yield from _first([str(problem) for problem in entry.problems])
     elif entry.outcome not in ("valid", "repaired"):
-        yield entry.message or entry.reason or "its reply did not pass"
+        yield entry.message.removesuffix(".") or entry.reason or "its reply did not pass"
     yield from _first([f"{repair.rule} at {repair.path}" if repair.path else repair.rule for repair in entry.repairs])
     if entry.rule:
         yield f"rule {entry.rule}"

@@ -93,10 +93,24 @@ def spans(since: float, now: float) -> list[Span]:
 
 
 def add_up(period: Span, counts: Iterable[Count]) -> Totals:
+    by_facet: dict[str, list[Count]] = defaultdict(list)
+    for count in counts:
+        by_facet[count[1]].append(count)
     series: dict[int, Counter[str]] = {start: Counter() for start in period.starts}
-    tables: dict[str, Table] = {facet: defaultdict(Counter) for facet in _FACETS}
-    for start, facet, name, detail, amount in counts:
-        (series[start] if facet == "series" else tables[facet][name])[detail] += amount
+    for start, _, _, outcome, amount in by_facet["series"]:
+        series[start][outcome] += amount
     outcomes = {outcome: sum(step[outcome] for step in series.values()) for outcome in OUTCOMES}
-    ranked = {facet: dict(sorted(table.items(), key=lambda row: -row[1].total())) for facet, table in tables.items()}
-    return Totals(period.starts.start, period.starts.step, outcomes, series, **ranked)
+    tables = {facet: _table(by_facet[facet]) for facet in _FACETS}
+    return Totals(period.starts.start, period.starts.step, outcomes, series, **tables)
+
+
+def _table(counts: list[Count]) -> Table:
+    """Each bucket may have names of its own, so the cap applies to their sum again."""
+    sizes: Counter[str] = Counter()
+    for _, _, name, _, amount in counts:
+        sizes[name] = sizes.get(name, 0) + amount
+    largest = {name for name, _ in sizes.most_common(MAX_ROWS)}
+    table: Table = defaultdict(Counter)
+    for _, _, name, detail, amount in counts:
+        table[name if name in largest else OTHER][detail] += amount
+    return dict(sorted(table.items(), key=lambda row: (-row[1].total(), row[0])))
