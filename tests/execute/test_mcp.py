@@ -53,7 +53,7 @@ async def test_tools_are_described_and_run(executor, run, url, transport, caplog
 
     assert (await run("add", a=2**70, b=1)).data == {"result": 2**70 + 1}
     assert (await run("echo", text="订单")).data == "订单"
-    assert (await run("wait", seconds=Decimal("0.01"))).ok
+    assert (await run("kind", value=Decimal("0.100000000000000000001"))).data == "float"
     refused = await run("refuse", WRITE)
     assert refused.code == "tool_error"
     assert "The desk is closed." in refused.message
@@ -142,3 +142,12 @@ async def test_a_server_that_cannot_start_is_reported(executor, run, caplog, mon
     assert await executor.discover({"desk": McpServer(command)}, {"add": WRITE}) == {}
     assert cause in caplog.text
     assert (await run("add", WRITE, a=1, b=1)).code == "unavailable"
+
+
+async def test_closing_ends_a_server_that_is_still_starting(executor, run, monkeypatch):
+    monkeypatch.setattr("callmend.execute.mcp.START_SECONDS", 600)
+    await executor.discover({"desk": McpServer((sys.executable, "-c", "import sys; sys.stdin.read()"))}, {})
+    waiting = asyncio.create_task(run("add", WRITE, a=1, b=1))
+    await asyncio.sleep(0.1)
+    await executor.close()
+    assert (await waiting).code == "unavailable"

@@ -35,6 +35,11 @@ def echo(text: str, times: int = 1):
     return text * times
 
 
+def kind(value: object):
+    """Name the type that a value arrived as."""
+    return type(value).__name__
+
+
 def append(path: str, line: str) -> str:
     """Append a line to a file: a write that a test can count."""
     with Path(path).open("a") as file:
@@ -77,7 +82,7 @@ def main():
         return context.request_context.request.headers.get(name, "")
 
     server = MCPServer("test", log_level="CRITICAL")
-    for tool in (add, echo, append, process, wait, freeze, die, refuse, header):
+    for tool in (add, echo, kind, append, process, wait, freeze, die, refuse, header):
         server.add_tool(tool)
     if len(sys.argv) == 1:
         server.run()

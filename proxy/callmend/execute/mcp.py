@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import math
 import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
@@ -27,11 +29,8 @@ class Server:
 
     def __init__(self, settings: McpServer) -> None:
         self.settings = settings
-        self._link: _Link | None = None
-        self._holders: set[asyncio.Task[None]] = set()
-        self._calls = 0
-        self._idle = asyncio.Event()
-        self._idle.set()
+        self._links: list[_Link] = []  # the last is in use; the others are finishing their calls
+        self._retired = False
 
     async def tools(self) -> dict[str, Tool]:
         async with self._client(START_SECONDS) as client, asyncio.timeout(START_SECONDS):
@@ -43,10 +42,10 @@ class Server:
         return {tool.name: Tool(tool.name, tool.input_schema, tool.description or "") for tool in tools}
 
     async def call(self, name: str, arguments: JsonObject, seconds: float) -> Json:
-        plain = json.loads(dumps(arguments))  # the SDK would write a Decimal as a string
+        arguments = json.loads(dumps(arguments))  # the SDK would write a Decimal as a string
         async with self._client(seconds) as client, asyncio.timeout(seconds):
             try:
-                result = await client.call_tool(name, plain)
+                result = await client.call_tool(name, arguments)
             except Exception as error:
                 if isinstance(error, MCPError) and error.code in _REFUSALS:
                     raise ToolError(f"The server of {name} does not accept this call.") from error
@@ -55,45 +54,34 @@ class Server:
 
     async def retire(self) -> None:
         """Stops the server once its calls have ended."""
-        await self._idle.wait()
-        await self.close()
+        self._retired = True
+        for link in self._links:
+            link.drop()
+        await asyncio.gather(*(asyncio.shield(link.holder) for link in self._links))
 
     async def close(self) -> None:
-        if self._link:
-            self._link.drop()
-        if self._holders:
-            await asyncio.wait(self._holders)
+        for link in self._links:
+            link.scope.cancel()
+        await self.retire()
 
     @asynccontextmanager
     async def _client(self, seconds: float) -> AsyncIterator[Client]:
-        self._calls += 1
-        self._idle.clear()
-        try:
-            yield await self._ready(seconds)
-        finally:
-            self._calls -= 1
-            if not self._calls:
-                self._idle.set()
-
-    async def _ready(self, seconds: float) -> Client:
         """A client whose server has just answered. Else one that died while idle would leave a write in doubt."""
-        if (link := self._link) and link.client and not link.dropped.is_set():
-            try:
-                async with asyncio.timeout(seconds):
-                    await _probe(link.client)
-                return link.client
-            except TimeoutError:
-                if self._calls == 1:  # it is stuck, and not merely busy with another call
-                    link.drop()
-                raise Unavailable("the MCP server does not answer") from None
-            except Exception as error:
-                log.warning("an MCP server was lost (%s); connecting again", type(error).__name__)
-                link.drop()
-        if self._link is None or self._link.dropped.is_set():
-            self._link = _Link(self.settings)
-            self._holders.add(self._link.holder)
-            self._link.holder.add_done_callback(self._holders.discard)
-        return await self._link.opened()
+        link = self._link()
+        fresh = link.client is None
+        async with link.use() as client:
+            if fresh or await link.answers(client, seconds):
+                yield client
+                return
+        async with self._link().use() as client:
+            yield client
+
+    def _link(self) -> "_Link":
+        if self._retired:
+            raise Unavailable("the MCP server is no longer in the policy")
+        if not self._links or self._links[-1].dropped:
+            self._links = [*(link for link in self._links if not link.holder.done()), _Link(self.settings)]
+        return self._links[-1]
 
 
 class _Link:
@@ -101,31 +89,58 @@ class _Link:
 
     def __init__(self, settings: McpServer) -> None:
         self.client: Client | None = None
-        self.dropped = asyncio.Event()
+        self.dropped = False
+        self.scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
+        self._users = 0
         self._settled = asyncio.Event()
-        self._error: Exception | None = None
+        self._error: Exception = TimeoutError(f"no answer within {START_SECONDS:g} seconds")
         self.holder = asyncio.create_task(self._hold(settings))
 
-    async def opened(self) -> Client:
-        await self._settled.wait()
-        if self.client is None:
-            raise Unavailable("the MCP server could not be started or reached") from self._error
-        return self.client
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[Client]:
+        self._users += 1
+        try:
+            await self._settled.wait()
+            if self.client is None:
+                raise Unavailable("the MCP server could not be started or reached") from self._error
+            yield self.client
+        finally:
+            self._users -= 1
+            if self.dropped:
+                self.drop()
+
+    async def answers(self, client: Client, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                await _probe(client)
+        except TimeoutError:
+            if self._users == 1:  # it is stuck, and not merely busy with another call
+                self.drop()
+            raise Unavailable("the MCP server does not answer") from None
+        except Exception as error:
+            log.warning("an MCP server was lost (%s); connecting again", type(error).__name__)
+            self.drop()
+            return False
+        return True
 
     def drop(self) -> None:
-        self.dropped.set()
+        """Takes no more calls, and closes after the last one."""
+        self.dropped = True
+        if not self._users:
+            self.scope.cancel()
 
     async def _hold(self, settings: McpServer) -> None:
         try:
-            async with AsyncExitStack() as stack:
-                async with asyncio.timeout(START_SECONDS):
+            with self.scope:
+                async with AsyncExitStack() as stack:
                     self.client = await _connect(settings, stack)
-                self._settled.set()
-                await self.dropped.wait()
+                    self.scope.deadline = math.inf
+                    self._settled.set()
+                    await anyio.sleep_forever()
         except Exception as error:
             self._error = error
         finally:
-            self.dropped.set()
+            self.dropped = True
             self._settled.set()
 
 
