@@ -5,6 +5,7 @@ import datetime
 import enum
 import functools
 import sqlite3
+from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict
 
 import jsonschema
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fractions import Fraction
 
 CALLER = Caller(user="u1")
+LONG = Decimal("12345678901234567.89")
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 DAY = {"type": "string", "format": "date"}
 SIZE = {"type": "string", "enum": ["s", "l"]}
@@ -74,10 +76,13 @@ def closed(required, **properties):
     ("annotation", "schema", "sent", "received"),
     [
         ("int", WHOLE, 2**70, 2**70),
-        ("Literal['s', 'l']", SIZE, "s", "s"),
+        (Literal["s", "l"], SIZE, "s", "s"),
         ("Size", SIZE, "s", Size.SMALL),
         ("str | None", {"anyOf": [TEXT, {"type": "null"}]}, None, None),
         ("datetime.date", DAY, "2025-01-05", datetime.date(2025, 1, 5)),
+        ("float", {"type": "number"}, LONG, float(LONG)),
+        (Decimal, {"anyOf": [{"type": "number"}, TEXT]}, LONG, LONG),
+        (Decimal, {"anyOf": [{"type": "number"}, TEXT]}, 0.1, Decimal("0.1")),
         ("list[Size]", {"type": "array", "items": SIZE}, ["l"], [Size.LARGE]),
         ("dict[str, int]", {"type": "object", "additionalProperties": WHOLE}, {"a": 1}, {"a": 1}),
         ("Box", closed(["size"], size=SIZE), {"size": "s"}, Box(Size.SMALL)),
@@ -93,7 +98,7 @@ def closed(required, **properties):
             {"title": "Emma", "due": "2025-01-05"},
             Book(title="Emma", due=datetime.date(2025, 1, 5)),
         ),
-        ("Annotated[int, pydantic.Field(ge=1)]", WHOLE | {"minimum": 1}, 1, 1),
+        (Annotated[int, pydantic.Field(ge=1)], WHOLE | {"minimum": 1}, 1, 1),
         ("Annotated[Size, 'How big.']", SIZE | {"description": "How big."}, "s", Size.SMALL),
         ("Annotated[str, pydantic.Field(pattern='^(?!x)')]", TEXT | {"pattern": "^(?!x)"}, "a", "a"),
     ],
@@ -128,6 +133,24 @@ def test_defaults_and_every_kind_of_parameter():
         mark={},
     )
     assert invoke(tool, {"schema": [1.5], "_id": 2}, CALLER) == ([1.5], 2, (), None, 5, unset)
+
+
+def test_null_reaches_a_parameter_whose_default_is_none():
+    def tool(note: str = None):  # noqa: RUF013
+        """
+        Args:
+            note: Any remark.
+        """
+        return [note]
+
+    assert describe(tool).schema == closed([], note=TEXT | {"description": "Any remark."})
+    assert invoke(tool, {"note": None}, CALLER) == [None]
+
+
+def test_a_function_cannot_change_the_checked_arguments():
+    arguments = {"x": {"tags": []}}
+    invoke(lambda x: x["tags"].append("new"), arguments, CALLER)
+    assert arguments == {"x": {"tags": []}}
 
 
 def test_only_a_function_with_keywords_takes_undeclared_arguments():

@@ -1,11 +1,12 @@
 """A Python function as a tool: its signature becomes a schema, and checked JSON becomes the types it declares."""
 
+import copy
 import functools
 import inspect
 import sys
 import types
 import typing
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Annotated, Any
 
 import docstring_parser
@@ -15,8 +16,9 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from callmend.calls import Caller, Problem, Tool
-from callmend.jsontext import Json, JsonObject, dumps
+from callmend.jsontext import Json, JsonObject
 from callmend.schema import SchemaError
+from callmend.schema.values import spelled
 
 Function = Callable[..., Any]
 
@@ -48,10 +50,14 @@ def describe(function: Function, name: str | None = None, skip: Collection[str] 
 def invoke(function: Function, arguments: JsonObject, caller: Caller) -> Any:
     """Calls `function` with `arguments` as the types that it declares, or raises Unfit."""
     parameters, model = _reader(function if isinstance(function, Hashable) else function.__call__)
+    given = copy.deepcopy(arguments)  # the function may change what it is given, and the record must not
+    for parameter in parameters:
+        if parameter.default is None and given.get(parameter.name, ...) is None:  # as in `note: str = None`
+            del given[parameter.name]
     try:
-        read = model.model_validate_json(dumps(arguments))
+        read = model.model_validate(given, strict=False)  # JSON has no dates, enums or tuples to be strict about
     except pydantic.ValidationError as error:
-        raise Unfit(tuple(_problem(fault["loc"], fault["msg"]) for fault in error.errors())) from None
+        raise Unfit(tuple(map(_problem, error.errors()))) from None
     values = dict(read.model_extra or {})
     for parameter in parameters:
         if _takes_caller(parameter):
@@ -80,8 +86,10 @@ def _origin(function: Function) -> Any:
 
 def _docstring(function: Function) -> docstring_parser.Docstring:
     origin = _origin(function)
-    own = origin.__call__.__doc__ if inspect.isfunction(type(origin).__call__) else None
-    return docstring_parser.parse(own or inspect.getdoc(origin))
+    if inspect.isfunction(type(origin).__call__) and origin.__call__.__doc__:
+        origin = origin.__call__
+    # The empty first line keeps the indentation of a docstring that opens with its `Args:`.
+    return docstring_parser.parse("\n" + (inspect.getdoc(origin) or ""))
 
 
 def _parameters(function: Function) -> list[inspect.Parameter]:
@@ -164,13 +172,13 @@ def _reader(function: Function) -> tuple[list[inspect.Parameter], type[pydantic.
     return parameters, _model([p for p in parameters if not _takes_caller(p)])
 
 
-def _problem(place: tuple[int | str, ...], message: str) -> Problem:
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
-    return Problem("schema", path, "a value that the tool accepts", f"one that it refuses ({message})")
+def _problem(fault: Mapping[str, Any]) -> Problem:
+    got = f"one that it refuses ({fault['msg']})"
+    return Problem("schema", spelled(fault["loc"]), "a value that the tool accepts", got)
 
 
 class _Terse(GenerateJsonSchema):
-    """Leaves out what only costs tokens: titles that repeat a name, and defaults of null."""
+    """Leaves out what a model has no use for, such as titles that repeat a name and defaults of null."""
 
     ignored_warning_kinds = GenerateJsonSchema.ignored_warning_kinds | {"non-serializable-default"}
 
