@@ -1,0 +1,1 @@
+"""The pipeline of the proxy, for use inside a Python program."""

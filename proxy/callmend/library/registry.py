@@ -1,0 +1,220 @@
+"""Python functions as tools, behind the same repair, validation and policy as the proxy's."""
+
+import asyncio
+import copy
+import functools
+import inspect
+import os
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar, overload
+
+from callmend.calls import Call, Caller, Execution, Problem, Result, Tool, ToolError, Verdict
+from callmend.execute import Executor
+from callmend.execute.python import Functions
+from callmend.execute.results import Scrub, log_fault, raised, returned
+from callmend.jsontext import Json, JsonObject
+from callmend.library.limits import Limits
+from callmend.library.waiting import wait
+from callmend.policy.policy import Policy
+from callmend.policy.rulebook import Rulebook
+from callmend.policy.secrets import scrubbed
+from callmend.repair.syntax import Unreadable, written
+from callmend.repair.toolbox import Toolbox
+from callmend.schema import SchemaError
+from callmend.schema.signature import Function, describe, description_of, invoke, name_of
+from callmend.turn import wording
+
+F = TypeVar("F", bound=Function)
+Arguments = str | Mapping[str, Json] | None
+Who = Caller | Mapping[str, Json] | None
+Run = Callable[[str, Callable[[], Any]], Awaitable[Any]]
+
+_GLUED = Problem("parallel_calls", "", "the arguments of one call", "several objects")
+_FORMS: dict[str, Callable[[JsonObject, Json], JsonObject]] = {
+    "chat": lambda head, schema: {"type": "function", "function": {**head, "parameters": schema}},
+    # Unless told otherwise, the Responses API makes every argument required.
+    "responses": lambda head, schema: {"type": "function", **head, "parameters": schema, "strict": False},
+    "messages": lambda head, schema: {**head, "input_schema": schema},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """What an `approve` callback is asked about. `arguments` are exactly those that the tool would get."""
+
+    tool: str
+    arguments: JsonObject
+    caller: Caller
+    reason: str
+
+
+class Registry:
+    """A set of tools. `policy` is a YAML file or folder; `approve` returns True to let a held call run."""
+
+    def __init__(
+        self,
+        policy: str | os.PathLike[str] | Policy | None = None,
+        approve: Callable[[Approval], bool | Awaitable[bool]] | None = None,
+    ) -> None:
+        if isinstance(policy, str | os.PathLike):
+            from callmend.policy.load import load_policy
+
+            policy = load_policy(Path(policy))
+        self._policy = policy or Policy()
+        self._approve = approve
+        self._tools: dict[str, tuple[Tool, Function]] = {}
+        self._bound: tuple[int, Rulebook] | None = None
+        self._limits = Limits()
+        self._functions = Functions()
+
+    @overload
+    def tool(
+        self, function: F, /, *, name: str | None = None, description: str | None = None, schema: Json = None
+    ) -> F: ...
+
+    @overload
+    def tool(
+        self, /, *, name: str | None = None, description: str | None = None, schema: Json = None
+    ) -> Callable[[F], F]: ...
+
+    def tool(
+        self, function: Any = None, /, *, name: str | None = None, description: str | None = None, schema: Json = None
+    ) -> Any:
+        """Registers a function and returns it unchanged. What is not given comes from its signature and docstring."""
+        if function is None:
+            return functools.partial(self.tool, name=name, description=description, schema=schema)
+        if not callable(function):
+            raise TypeError(f"tool() takes a function, not {function!r}; give a name as tool(name=...)")
+        name = name or name_of(function)
+        if name in self._tools:
+            raise SchemaError(f'tool "{name}" is registered twice; give one of them another name')
+        schema = describe(function, name).schema if schema is None else copy.deepcopy(schema)
+        tool = Tool(name, schema, description_of(function) if description is None else description)
+        Toolbox([tool])  # a bad schema fails here, where it was written
+        self._tools[name] = (tool, function)
+        return function
+
+    def definitions(self, api: Literal["chat", "responses", "messages"] = "chat") -> list[Any]:
+        """The `tools` of a request to that API, without the arguments that the policy injects."""
+        if api not in _FORMS:
+            raise ValueError(f"unknown API {api!r}; use one of {', '.join(_FORMS)}")
+        return [
+            _FORMS[api](
+                {"name": tool.name} | ({"description": tool.description} if tool.description else {}),
+                copy.deepcopy(tool.schema) or {"type": "object"},
+            )
+            for tool in self._rulebook().shown
+        ]
+
+    def call(self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "") -> JsonObject:
+        """Checks a model's call and runs it in this thread. Returns the envelope to send back to the model."""
+        try:
+            self._call(_written(name, arguments), _caller(caller), model, _in_place, wait).send(None)
+        except StopIteration as done:
+            result: Result = done.value
+            return result.envelope()
+        raise AssertionError("nothing run in place suspends")
+
+    async def acall(self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "") -> JsonObject:
+        """`call` for async code. What is async runs on the caller's loop, and all else in a thread."""
+        resolve = functools.partial(wait, loop=asyncio.get_running_loop())
+        result = await self._call(_written(name, arguments), _caller(caller), model, self._functions.call, resolve)
+        return result.envelope()
+
+    async def _call(self, call: Call, caller: Caller, model: str, run: Run, resolve: Callable[[Any], Any]) -> Result:
+        """The one way of a call. It awaits nothing but `run`, so `call` can drive it without an event loop."""
+        rulebook = self._rulebook()
+        verdict, *others = await run("the policy", lambda: rulebook.judge([call], caller, model, resolve))
+        if others:  # there is one envelope to answer with
+            return wording.invalid(replace(verdict, problems=(_GLUED,)))
+        if verdict.action == "reask":
+            return wording.invalid(verdict)
+        if verdict.action == "deny":
+            return wording.denied(verdict.message)
+        if verdict.action == "approve" and (why := await self._objection(verdict, caller, run)):
+            return wording.denied(why)
+        if limit := self._limits.take(verdict.limits, caller, time.monotonic()):
+            return wording.denied(f"It would pass the limit of {limit.count} calls in {limit.seconds} seconds.")
+        return await self._run(verdict, caller, run)
+
+    async def _objection(self, verdict: Verdict, caller: Caller, run: Run) -> str:
+        """Why a call that needs approval may not run, or "" once it is approved."""
+        if self._approve is None:
+            return "It needs approval, and there is nobody to ask."
+        approval = Approval(verdict.name, copy.deepcopy(verdict.arguments or {}), caller, verdict.message)
+        try:
+            answer = await run("approve", functools.partial(self._approve, approval))
+        except ToolError as error:
+            return wording.refused(str(error))
+        except Exception as error:
+            log_fault(f"the approval of {verdict.name}", error, _scrub(verdict))
+            return "It needs approval, and asking for it failed."
+        return "" if answer is True else wording.refused("")  # "no" is truthy too
+
+    async def _run(self, verdict: Verdict, caller: Caller, run: Run) -> Result:
+        name, arguments, execution = verdict.name, verdict.arguments or {}, verdict.execution
+        write = execution is not None and not execution.read_only
+        try:
+            if execution is not None and name not in self._tools:
+                result: Result = await run(name, lambda: self._execute(verdict, execution, caller))
+                return result
+            value = await run(name, lambda: invoke(self._tools[name][1], arguments, caller))
+        except (Exception, SystemExit) as error:
+            return raised(name, error, write=write, scrub=_scrub(verdict))
+        return returned(name, value, write=write, scrub=_scrub(verdict))
+
+    async def _execute(self, verdict: Verdict, execution: Execution, caller: Caller) -> Result:
+        """Runs a tool that the policy offers. A registry is never closed, so it keeps no server running."""
+        executor, key = Executor(), uuid.uuid4().hex
+        try:
+            await executor.discover(self._policy.servers if execution.mcp else {}, {})
+            return await executor.run(verdict.name, execution, verdict.arguments or {}, caller, key, _scrub(verdict))
+        finally:
+            await executor.close()
+
+    def _rulebook(self) -> Rulebook:
+        if self._bound is None or self._bound[0] != len(self._tools):
+            entries = list(self._tools.values())
+            hidden = self._policy.bind([tool for tool, _ in entries]).hidden
+            tools = [_declaring(tool, function, hidden.get(tool.name, ())) for tool, function in entries]
+            self._bound = (len(tools), self._policy.bind(tools))
+        return self._bound[1]
+
+
+def _declaring(tool: Tool, function: Function, injected: Collection[str]) -> Tool:
+    """Only a declared argument is injected, and a schema that was written for the model leaves those out."""
+    taken: JsonObject = {name: {} for name in injected if name in inspect.signature(function).parameters}
+    if not taken:
+        return tool
+    return replace(tool, schema=tool.schema | {"properties": taken | tool.schema.get("properties", {})})
+
+
+async def _in_place(name: str, work: Callable[[], Any]) -> Any:
+    return wait(work())
+
+
+def _written(name: str, arguments: Arguments) -> Call:
+    if arguments is None or isinstance(arguments, str):
+        return Call(name, arguments or "")
+    try:
+        return Call(name, written(arguments))
+    except Unreadable as error:
+        return Call(name, "", problem=error.problem)
+
+
+def _caller(who: Who) -> Caller:
+    if who is None or isinstance(who, Caller):
+        return who or Caller()
+    if not isinstance(who, Mapping):
+        raise TypeError('caller must be a Caller, or a mapping such as {"user": "u1", "role": "support"}')
+    attributes = dict(who)
+    name, user = attributes.pop("name", None), attributes.pop("user", None)
+    return Caller(name or Caller().name, None if user is None else str(user), attributes)
+
+
+def _scrub(verdict: Verdict) -> Scrub:
+    return functools.partial(scrubbed, verdict=verdict)

@@ -1,0 +1,46 @@
+"""Lets synchronous code wait for asynchronous code."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Awaitable
+from typing import Any
+
+_NAME = "callmend-loop"
+
+
+def wait(value: Any, loop: asyncio.AbstractEventLoop | None = None) -> Any:
+    """`value`, awaited if need be: on `loop`, which runs in another thread, or else on one kept for the purpose."""
+    if not inspect.isawaitable(value):
+        return value
+    thread = threading.current_thread()
+    loop = loop or _kept_loop(os.getpid(), thread if thread.name == _NAME else None)
+    future = asyncio.run_coroutine_threadsafe(_awaited(value), loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # on Ctrl-C
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value
+
+
+@functools.cache
+def _kept_loop(process: int, busy: threading.Thread | None) -> asyncio.AbstractEventLoop:
+    """The same loop each time, since a tool's async clients are tied to the one that first ran them.
+
+    A forked `process` needs its own, and so does a tool that is `busy` on such a loop and makes a call itself.
+    """
+    loop = asyncio.new_event_loop()
+
+    def run() -> None:
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # a tool's; whoever waits for it gets it too
+                loop.run_forever()
+
+    threading.Thread(target=run, name=_NAME, daemon=True).start()
+    return loop
