@@ -193,6 +193,15 @@ async def test_acall_does_not_block_the_loop(registry):
     assert sorted(result["data"] for result in results) == [0, 1]
 
 
+async def test_calls_that_were_given_up_on_do_not_refuse_later_ones(registry):
+    release = threading.Event()
+    registry.tool(lambda slow=False: slow and release.wait(20), name="work")
+    slow = [asyncio.wait_for(registry.acall("work", {"slow": True}), 0.5) for _ in range(50)]
+    assert {type(error) for error in await asyncio.gather(*slow, return_exceptions=True)} == {TimeoutError}
+    assert (await registry.acall("work"))["ok"]
+    release.set()
+
+
 @pytest.mark.parametrize("caller", [SUPPORT, Caller(user="u1", attributes={"role": "support"})])
 def test_the_user_is_hidden_and_injected(call, desk, caller):
     registry = desk()

@@ -16,13 +16,14 @@ MAX_HUNG = 32  # calls of one tool that were given up on and are still running
 class Functions:
     """Calls functions, sync or async. A thread cannot be stopped, so a tool that keeps hanging is refused."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_hung: float = MAX_HUNG) -> None:
+        self._max_hung = max_hung
         self._hung: dict[str, set[Future[Any] | asyncio.Future[Any]]] = {}
 
     async def call(self, name: str, work: Callable[[], Any]) -> Any:
         """What `work` returns, awaited if need be. Cancellation ends the wait at once, whatever `work` does."""
-        if len(self._hung.get(name, ())) >= MAX_HUNG:
-            raise Unavailable(f"{MAX_HUNG} earlier calls are past their timeout and still running")
+        if len(self._hung.get(name, ())) >= self._max_hung:
+            raise Unavailable(f"{self._max_hung} earlier calls are past their timeout and still running")
         value = await self._outcome(name, _in_thread(work))
         if inspect.isawaitable(value):
             value = await self._outcome(name, asyncio.create_task(_awaited(value)))

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import inspect
+import math
 import os
 import time
 import uuid
@@ -69,7 +70,7 @@ class Registry:
         self._tools: dict[str, tuple[Tool, Function]] = {}
         self._bound: tuple[int, Rulebook] | None = None
         self._limits = Limits()
-        self._functions = Functions()
+        self._functions = Functions(max_hung=math.inf)  # here the program itself decides when to give up on a call
 
     @overload
     def tool(
