@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from callmend.cli import log, stats
+from callmend.cli import check, explain, log, serve, stats
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -23,5 +23,8 @@ def main(
     """Validates, repairs and governs the tool calls of language models."""
 
 
+app.command()(serve.serve)
 app.command()(log.log)
 app.command()(stats.stats)
+app.command()(check.check)
+app.command()(explain.explain)

@@ -25,6 +25,10 @@ class PolicyError(Exception):
         super().__init__("\n".join(map(str, self.mistakes)))
 
 
+class Unevaluable(Exception):
+    """An expression has no answer for these values. The message quotes none of them."""
+
+
 def likely(written: object, choices: Iterable[str]) -> str:
     """The fix for a name that is none of `choices`."""
     by_lower = {choice.lower(): choice for choice in sorted(choices)}

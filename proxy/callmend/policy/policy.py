@@ -1,26 +1,113 @@
 """A loaded policy."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from callmend.calls import Execution, McpServer, Tool
+from callmend.policy.clause import Clause
+from callmend.policy.mistakes import Mistake, PolicyError
+from callmend.policy.names import fold, glob_matches, is_glob
 from callmend.policy.rulebook import Rulebook
+
+if TYPE_CHECKING:
+    from callmend.policy.format import Test
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """With no arguments, the absence of a policy: every offered tool is repaired, validated and allowed."""
+
+    default: Literal["allow", "approve", "deny"] = "allow"
+    default_rule: str = ""
     attempts: int = 2
     steps: int = 8
+    max_calls: int | None = None
+    max_calls_rule: str = ""
     on_deny: Literal["explain", "stop"] = "explain"
+    unknown: Literal["reask", "drop", "keep"] = "reask"
+    shadow: bool = False
+    clauses: tuple[Clause, ...] = ()  # in an order that does not depend on how they were written
     servers: Mapping[str, McpServer] = field(default_factory=dict)
     executions: Mapping[str, Execution] = field(default_factory=dict)
-    stateful: bool = False
-    remembers: bool = False
-    has_hooks: bool = False
+    own: Mapping[str, Tool] = field(default_factory=dict)  # executed tools, as a signature or a server describes them
+    tests: tuple[tuple[str, "Test"], ...] = ()  # each with its `file:line`
+
+    @cached_property
+    def stateful(self) -> bool:
+        """Whether some call could need an approval, or be an executed write."""
+        return "approve" in self._actions or any(not execution.read_only for execution in self.executions.values())
+
+    @cached_property
+    def remembers(self) -> bool:
+        """Whether some call could be denied, limited, held or executed."""
+        entries = [clause.entry for clause in self.clauses]
+        may_fail = any(entry.rules or entry.limit or entry.inject or entry.execute for entry in entries)
+        return bool(may_fail or self.has_hooks or self.max_calls or self._actions - {"allow"})
+
+    @cached_property
+    def has_hooks(self) -> bool:
+        """Whether judging may run the operator's Python."""
+        return any(c.entry.check or any(argument.check for argument in c.entry.args.values()) for c in self.clauses)
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        """The secret arguments of every tool, for a call whose tool is not known."""
+        arguments = [pair for clause in self.clauses for pair in clause.entry.args.items() if pair[1].secret]
+        return tuple(sorted({name for own, argument in arguments for name in (own, *argument.aliases)}))
+
+    @cached_property
+    def offered(self) -> tuple[str, ...]:
+        return tuple(sorted({clause.pattern for clause in self.clauses if clause.entry.offer}))
+
+    @property
+    def warnings(self) -> list[Mistake]:
+        from callmend.policy.lint import unguarded_reads
+
+        return sorted(unguarded_reads(self))
+
+    def matching(self, name: str) -> list[Clause]:
+        """The entries for `name`, however it is spelt."""
+        globs = [clause for clause in self._globs if glob_matches(clause.pattern, name)]
+        return self._named.get(fold(name), []) + globs
+
+    def applying(self, name: str) -> list[Clause]:
+        """Those, and the entries for its bare name: a namespace does not shake them off."""
+        bare = self.matching(name.rpartition(".")[2]) if "." in name else []
+        return list(dict.fromkeys(self.matching(name) + bare))
 
     def described(self, tools: Mapping[str, Tool]) -> "Policy":
-        return self
+        """This policy, knowing what its MCP servers say of the tools that they run. Raises PolicyError."""
+        from callmend.policy.lint import unknown_arguments, unusable_schemas
+
+        served = {name: tools[name] for name, execution in self.executions.items() if execution.mcp and name in tools}
+        policy = replace(self, own={**self.own, **served})
+        if mistakes := [*unusable_schemas(policy, served), *unknown_arguments(policy)]:
+            raise PolicyError(mistakes)
+        return policy
 
     def bind(self, tools: Sequence[Tool]) -> Rulebook:
+        """Raises SchemaError."""
         return Rulebook(self, tools)
+
+    @cached_property
+    def _actions(self) -> set[str]:
+        actions: set[str] = {self.default}
+        for entry in (clause.entry for clause in self.clauses):
+            actions.add(entry.action or "allow")
+            actions.update(rule.action for rule in entry.rules)
+            actions.update(boundary.otherwise for boundary in entry.only.values())
+        return actions
+
+    @cached_property
+    def _globs(self) -> list[Clause]:
+        return [clause for clause in self.clauses if is_glob(clause.pattern)]
+
+    @cached_property
+    def _named(self) -> dict[str, list[Clause]]:
+        named: dict[str, list[Clause]] = {}
+        for clause in self.clauses:
+            if not is_glob(clause.pattern):
+                named.setdefault(fold(clause.pattern), []).append(clause)
+        return named

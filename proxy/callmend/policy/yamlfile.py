@@ -17,6 +17,7 @@ from ruamel.yaml.resolver import VersionedResolver
 from callmend.calls import MAX_NESTING
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.mistakes import Mistake, PolicyError, likely
+from callmend.schema.values import spelled
 
 MAX_VALUES = 1_000_000  # after aliases are expanded
 
@@ -56,7 +57,7 @@ class Document:
             self.fault((), f"holds more than {MAX_VALUES:,} values or {MAX_NESTING} levels")
 
     def mistake(self, place: Place, cause: str, fix: str = "") -> Mistake:
-        return Mistake(str(self.path), self.line(place), f"{_dotted(place)}: {cause}" if place else cause, fix)
+        return Mistake(str(self.path), self.line(place), f"{spelled(place)}: {cause}" if place else cause, fix)
 
     def fault(self, place: Place, cause: str, fix: str = "") -> None:
         self.mistakes.append(self.mistake(place, cause, fix))
@@ -64,23 +65,30 @@ class Document:
     def line(self, place: Place) -> int:
         return self._lines.get(self._found(place), 1)
 
-    def validate(self, model: type[Model], value: Json, place: Place = ()) -> Model | None:
-        """`value`, which stands at `place`, as a model; or None, with the mistakes noted."""
-        try:
-            return model.model_validate(value)
-        except ValidationError as error:
-            for details in error.errors():
-                self._report(model, place, details)
+    def validate(self, model: type[Model]) -> Model | None:
+        """The file as a model, with its mistakes noted. What is at fault is left out, so the rest can be checked."""
+        if self.value is None and self.mistakes:
             return None
+        value, first = self.value, True
+        while True:
+            try:
+                return model.model_validate(value, context=self)
+            except ValidationError as error:
+                for details in error.errors() if first else ():
+                    self._report(model, details)
+                places = {self._found(details["loc"]) for details in error.errors()}
+                if () in places:
+                    return None
+                value, first = _pruned(value, places), False
 
-    def _report(self, model: type[BaseModel], place: Place, error: ErrorDetails) -> None:
+    def _report(self, model: type[BaseModel], error: ErrorDetails) -> None:
         # Only keys and choices are quoted: any other value might be a secret that was put in the wrong place.
-        full, kind = place + error["loc"], error["type"]
+        full, kind = error["loc"], error["type"]
         found = self._found(full)
         if kind == "extra_forbidden":
             schema = model.model_json_schema()
-            fix = likely(full[-1], _keys(schema, found[len(place) : -1], schema.get("$defs", {})))
-            cause = f'{_dotted(found[:-1])}: unknown key "{full[-1]}"'.removeprefix(": ")
+            fix = likely(full[-1], _keys(schema, found[:-1], schema.get("$defs", {})))
+            cause = f'{spelled(found[:-1])}: unknown key "{full[-1]}"'.removeprefix(": ")
             self.mistakes.append(Mistake(str(self.path), self.line(found), cause, fix))
         elif kind == "missing":
             self.fault(found, f'"{full[-1]}" is missing', f"add {full[-1]}: ...")
@@ -137,7 +145,8 @@ class Document:
     def _scalar(self, node: Node, place: Place) -> Json:
         tag = str(node.tag).removeprefix(_TAG)
         if tag in ("str", "timestamp", "value", "merge"):
-            return node.value
+            # JSON escapes an emoji as two halves, which YAML leaves apart.
+            return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         if tag in ("null", "bool", "int", "float"):
             try:
                 value = SafeConstructor.yaml_constructors[_TAG + tag](self._yaml.constructor, node)
@@ -152,11 +161,20 @@ class Document:
 def read_model(path: Path, model: type[Model]) -> Model:
     """A YAML file as a pydantic model. Raises PolicyError."""
     document = Document(path)
-    unreadable = document.value is None and document.mistakes
-    instance = None if unreadable else document.validate(model, document.value)
+    instance = document.validate(model)
     if instance is None or document.mistakes:
         raise PolicyError(document.mistakes)
     return instance
+
+
+def _pruned(value: Json, places: set[Place], place: Place = ()) -> Json:
+    """`value` without `places`. A list goes as a whole, since its later items would move to other places."""
+    if not isinstance(value, dict):
+        return value
+    lists = {
+        found[: next((n for n, step in enumerate(found) if isinstance(step, int)), len(found))] for found in places
+    }
+    return {key: _pruned(item, lists, (*place, key)) for key, item in value.items() if (*place, key) not in lists}
 
 
 def _syntax_mistake(path: Path, error: MarkedYAMLError) -> Mistake:
@@ -164,10 +182,6 @@ def _syntax_mistake(path: Path, error: MarkedYAMLError) -> Mistake:
     cause = ", ".join(part for part in (error.context, error.problem) if part)
     fix = "indent with spaces, close every bracket, and quote text that starts with * or ! or holds a colon"
     return Mistake(str(path), mark.line + 1 if mark else 0, f"not valid YAML: {cause}", fix)
-
-
-def _dotted(place: Place) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
 
 
 def _keys(schema: Any, place: Place, definitions: JsonObject) -> Iterator[str]:

@@ -1,0 +1,113 @@
+"""`callmend explain`: one call through the pipeline, step by step. Nothing is executed."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from callmend.cli.options import PolicyOption, fail
+
+if TYPE_CHECKING:
+    from callmend.calls import Tool, Verdict
+    from callmend.jsontext import JsonObject
+    from callmend.policy.policy import Policy
+
+
+def explain(
+    tool: Annotated[str, typer.Argument(help="The tool's name, as the model wrote it.")],
+    arguments: Annotated[str, typer.Argument(help="The arguments, as the model wrote them; - reads stdin.")] = "{}",
+    policy: PolicyOption = None,
+    tools: Annotated[Path | None, typer.Option(help="A file with the request's tools, in any API's form.")] = None,
+    schema: Annotated[Path | None, typer.Option(help="A file with the JSON Schema of this one tool.")] = None,
+    caller: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An attribute, such as user=u1. May be repeated.")
+    ] = None,
+    model: Annotated[str, typer.Option(help="The model's name, for rules that read it.")] = "",
+    text: Annotated[bool, typer.Option("--text", help="The tool takes free text, not JSON.")] = False,
+) -> None:
+    """Show what becomes of one call, step by step. Nothing is executed."""
+    from callmend.calls import Call, Tool
+    from callmend.observe.terminal import printable
+    from callmend.policy import PolicyError, trial
+    from callmend.policy.load import load_policy
+    from callmend.policy.policy import Policy
+    from callmend.policy.secrets import masked
+    from callmend.schema import SchemaError
+
+    who = trial.caller_of(_attributes(caller or []))
+    try:
+        loaded = load_policy(policy) if policy else Policy()
+        offered = _offered(tool, tools, schema) or [
+            trial.stand_in(loaded, Tool(tool, kind="text" if text else "function"))
+        ]
+        rulebook = trial.rulebook_for(loaded, offered)
+    except (PolicyError, SchemaError) as error:
+        fail(error)
+    meant = rulebook.toolbox.resolve(tool)
+    written = sys.stdin.read() if arguments == "-" else arguments
+    call = Call(tool, written, free_text=text or (meant is not None and meant.kind == "text"))
+    for number, verdict in enumerate(rulebook.judge([call], who, model)):
+        if number:
+            typer.echo()
+        for step, said in _steps(masked(verdict), loaded):
+            typer.echo(f"{step:<10}{printable(said)}")
+
+
+def _attributes(pairs: list[str]) -> "JsonObject":
+    from callmend.jsontext import loads
+    from callmend.schema.values import plain
+
+    attributes = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            fail(f"--caller takes KEY=VALUE, such as role=support, and not {pair!r}")
+        try:
+            attributes[key] = value if key in ("name", "user") else plain(loads(value.encode()))
+        except ValueError:
+            attributes[key] = value
+    return attributes
+
+
+def _offered(name: str, tools: Path | None, schema: Path | None) -> "list[Tool]":
+    from callmend.calls import Tool
+    from callmend.policy.toolfile import read_tools
+    from callmend.policy.yamlfile import Document
+
+    if tools and schema:
+        fail("give --tools or --schema, not both")
+    if schema is None:
+        return read_tools(tools) if tools else []
+    document = Document(schema)
+    if document.mistakes:
+        fail("\n".join(map(str, document.mistakes)))
+    return [Tool(name, document.value)]
+
+
+def _steps(verdict: "Verdict", policy: "Policy") -> Iterator[tuple[str, str]]:
+    from callmend.observe.terminal import printable_json
+    from callmend.policy.trial import outcome
+
+    yield "call", f"{verdict.call.name} {verdict.call.arguments}"
+    for repair in verdict.repairs:
+        changed = repair.before is not None or repair.after is not None
+        change = f": {printable_json(repair.before)} -> {printable_json(repair.after)}" if changed else ""
+        yield "repair", f"{repair.rule}{' at ' + repair.path if repair.path else ''}{change}"
+    for problem in verdict.problems:
+        yield "invalid", str(problem)
+    if verdict.action == "reask":
+        yield "verdict", "reask"
+        return
+    yield "arguments", verdict.text
+    for clause in policy.applying(verdict.name):
+        yield "entry", f"{clause.pattern} at {clause.where()}"
+    for limit in verdict.limits:
+        yield "limit", f"{limit.count} in {limit.seconds} seconds, per {limit.per} (not counted here)"
+    if verdict.shadow:
+        yield "shadow", verdict.shadow
+    yield "verdict", outcome(verdict)
+    if verdict.action != "deny":
+        when = "once approved, " if verdict.action == "approve" else ""
+        yield "next", when + ("callmend runs the tool" if verdict.execution else "the client gets the call")

@@ -1,0 +1,80 @@
+"""The boundaries under `only`. Each parses a value before comparing it, and what does not parse is outside."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from callmend.calls import Tool
+from callmend.jsontext import Json, JsonObject
+from callmend.policy.boundaries import hosts, paths
+
+if TYPE_CHECKING:
+    from callmend.policy.format import Boundary
+
+_ARGV_NAMES = {"command", "cmd", "argv", "args"}
+# The providers' own tools keep a command or a path under other names than function tools do.
+_BUILTIN_NAMES = {"command": "commands", "commands": "command", "input": "path", "patch": "path", "diff": "path"}
+
+
+def holds(boundary: "Boundary", name: str, arguments: JsonObject, tool: Tool) -> bool:
+    """Whether the argument `name` is inside `boundary`."""
+    if tool.kind == "text":
+        name = "input"
+    elif tool.kind == "builtin" and (name not in arguments or name == "diff"):
+        name = _BUILTIN_NAMES.get(name, name)
+    value = arguments.get(name)
+    beside = arguments if tool.kind == "builtin" else {}
+    if boundary.within:
+        return _paths_hold(boundary, value, beside)
+    if boundary.programs:
+        return _commands_hold(boundary, name, value, beside)
+    if boundary.hosts:
+        return _each(value, lambda url: hosts.inside(url, boundary.hosts, boundary.excepted))
+    from callmend.policy.boundaries import sql
+
+    return _each(value, lambda text: sql.inside(text, boundary.statements, boundary.excepted, boundary.dialect))
+
+
+def wanted(boundary: "Boundary", name: str) -> str:
+    """The boundary in words, so that the model can take a permitted way."""
+    if boundary.within:
+        what = f"{'a' if boundary.base else 'an absolute'} path within {', '.join(boundary.within)}"
+    elif boundary.hosts:
+        what = f"a plain http(s) URL on {', '.join(boundary.hosts)}"
+    elif boundary.programs:
+        what = f"plain commands (no substitution, variable or file redirect) out of: {', '.join(boundary.programs)}"
+    else:
+        what = f"SQL with only these statements and no other effect: {', '.join(boundary.statements)}"
+    return f"`{name}` is limited to {what}{'; except ' if boundary.excepted else ''}{', '.join(boundary.excepted)}."
+
+
+def _each(value: Json, inside: Callable[[str], bool]) -> bool:
+    return all(isinstance(item, str) and inside(item) for item in (value if isinstance(value, list) else [value]))
+
+
+def _paths_hold(boundary: "Boundary", value: Json, beside: JsonObject) -> bool:
+    def inside(path: str) -> bool:
+        return paths.inside(path, boundary.within, boundary.excepted, boundary.base)
+
+    def path_or_patch(text: str) -> bool:
+        named = paths.in_patch(text) if "\n" in text else [text]
+        return bool(named) and all(map(inside, named))
+
+    moved = paths.in_headers(str(beside.get("diff", "")))
+    return _each("." if value in (None, []) else value, path_or_patch) and all(map(inside, moved))
+
+
+def _commands_hold(boundary: "Boundary", name: str, value: Json, beside: JsonObject) -> bool:
+    from callmend.policy.boundaries import shell
+
+    def line(text: str) -> bool:
+        return shell.line_inside(text, boundary.programs, boundary.excepted)
+
+    if beside == {"restart": True}:  # Anthropic's bash tool, running nothing
+        return True
+    if beside.get("env"):  # the same as a variable prefix
+        return False
+    if name == "commands" or not isinstance(value, list) or not value or len(str(value[0]).split()) != 1:
+        return _each(value, line)
+    # A list that starts with one word may be an argv or a list of lines. Unless its name tells, both must hold.
+    argv = _each(value, lambda _: True) and shell.argv_inside(value, boundary.programs, boundary.excepted)
+    return argv and (name in _ARGV_NAMES or _each(value, line))

@@ -1,0 +1,48 @@
+"""One entry under `tools`, with the place where it was written."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from callmend.jsontext import Json, dumps
+from callmend.policy.names import fold
+
+if TYPE_CHECKING:
+    from callmend.policy.format import Entry
+    from callmend.policy.yamlfile import Document, Place
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Clause:
+    pattern: str
+    entry: "Entry"
+    schema: Json  # the registered one, read from its file if it has one
+    document: "Document"
+    file: str  # as verdicts name it
+
+    def place(self, *steps: str | int) -> "Place":
+        return ("tools", self.pattern, *steps)
+
+    def where(self, *steps: str | int) -> str:
+        return f"{self.file}:{self.document.line(self.place(*steps))}"
+
+    def arguments(self) -> Iterator[tuple[str, "Place"]]:
+        """Each argument of the model's that the entry names, and where."""
+        yield from ((name, ("args", name)) for name in self.entry.args)
+        yield from ((name, ("only", name)) for name in self.entry.only)
+        for index, rule in enumerate(self.entry.rules):
+            yield from ((name, ("rules", index, "when")) for name in sorted(rule.when.reads))
+
+    def settings(self) -> Iterator[tuple[tuple[str, ...], object, "Place"]]:
+        """What a tool can have only one of, however many entries match it: a key, its value and where it is."""
+        entry = self.entry
+        for key in ("description", "unknown", "execute", "offer"):
+            if key in entry.model_fields_set:
+                yield (key,), getattr(entry, key), (key,)
+        for name, expression in entry.inject.items():
+            yield ("inject", fold(name)), expression.source, ("inject", name)
+        for name, argument in entry.args.items():
+            for key in argument.model_fields_set.intersection(("default", "split", "check")):
+                value = dumps(argument.default) if key == "default" else getattr(argument, key)
+                yield (key, fold(name)), value, ("args", name, key)
+            yield from ((("alias", fold(alias)), fold(name), ("args", name, "aliases")) for alias in argument.aliases)

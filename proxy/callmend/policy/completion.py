@@ -1,0 +1,143 @@
+"""From a valid call to the arguments that will be used: the policy's spelling, defaults, checks and injection."""
+
+from dataclasses import replace
+
+from callmend.calls import Call, Caller, Problem, Repair, Shaping, ToolError, Verdict
+from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.policy import schemas
+from callmend.policy.mistakes import Unevaluable
+from callmend.policy.names import fold
+from callmend.policy.rulings import Identity, Resolve, Ruling, fault, run
+from callmend.policy.terms import Terms
+from callmend.repair.toolbox import Toolbox
+from callmend.schema.problems import MAX_PROBLEMS, undeclared
+from callmend.schema.values import plain, same
+
+
+class Completion:
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
+        self._keys = set(terms.spelling.values())
+        self._by_fold = {fold(key): key for key in sorted(self._keys)}
+        # Each schema apart, with the injected arguments that it does not know of and must not be shown.
+        self._finals = [
+            (
+                Toolbox([replace(terms.tool, schema=None, shaping=Shaping(schemas=(schema,), unknown="keep"))]),
+                terms.hidden.union(terms.injections).difference(schemas.declared(schema)),
+            )
+            for schema in (terms.schema, *terms.schemas, *terms.constraints)
+            if terms.defaults or terms.checks or terms.injections
+        ]
+
+    def respell(self, verdict: Verdict, toolbox: Toolbox) -> None:
+        """Brings each key that the policy watches to one spelling. An open schema lets any other through."""
+        arguments = verdict.arguments or {}
+        strays = {key: self._by_fold[fold(key)] for key in arguments.keys() - self._keys if fold(key) in self._by_fold}
+        if not strays:
+            return
+        renamed = {strays.get(key, key): value for key, value in _exact(verdict).items()}
+        if len(renamed) < len(arguments) or strays.keys() & self._terms.contract.declared:
+            problems = (
+                Problem("duplicate_key", key, f'only the spelling "{strays[key]}"', "another") for key in strays
+            )
+            verdict.action, verdict.problems = "reask", tuple(sorted(problems, key=str))
+        else:
+            _again(verdict, toolbox, renamed, [Repair("key_spelling", strays[k], k, strays[k]) for k in sorted(strays)])
+
+    def confine(self, verdict: Verdict, toolbox: Toolbox) -> None:
+        """An argument that only a second schema declares is still unknown to the tool."""
+        terms, arguments = self._terms, verdict.arguments or {}
+        unknown = [key for key in arguments if terms.refuses(key)] if terms.schemas else ()
+        if unknown and terms.unknown == "reask":
+            known = {name: None for name in terms.contract.declared if name not in terms.hidden}
+            verdict.action = "reask"
+            verdict.problems = tuple(undeclared((key,), known, arguments[key]) for key in unknown[:MAX_PROBLEMS])
+        elif unknown and terms.unknown == "drop":
+            kept = {key: value for key, value in _exact(verdict).items() if key not in unknown}
+            _again(verdict, toolbox, kept, [Repair("unknown_argument", key, arguments[key]) for key in unknown])
+
+    def fill(self, verdict: Verdict, caller: Caller, model: str, resolve: Resolve) -> Ruling | None:
+        """Sets the verdict's final arguments, or makes it a re-ask, or returns a denial."""
+        if not self._finals:
+            return None
+        terms, before = self._terms, _exact(verdict)
+        arguments = dict(before)
+        for key, value in terms.defaults.items():
+            if key not in arguments or (terms.tool.strict and arguments[key] is None):
+                arguments[key] = _json(value)
+        if denial := self._check(verdict, arguments, resolve):
+            return denial
+        if verdict.action == "reask":
+            return None
+        if denial := self._inject(arguments, caller, model):
+            return denial
+        if same(arguments, before):
+            return None
+        if problems := self._problems(arguments):
+            said = "; ".join(f"{problem.path or 'arguments'}: expected {problem.expected}" for problem in problems)
+            return Ruling("deny", "error", terms.clauses[0].where(), f"The policy set an unfit value ({said}).")
+        verdict.arguments = plain(arguments)
+        verdict.text = arguments["input"] if terms.tool.kind == "text" else dumps(arguments).decode()
+        return None
+
+    def _check(self, verdict: Verdict, arguments: JsonObject, resolve: Resolve) -> Ruling | None:
+        for key, (check, where) in sorted(self._terms.checks.items()):
+            if arguments.get(key) is None:
+                continue
+            try:
+                value = _json(run(check, resolve, plain(arguments[key])))
+            except ToolError as error:
+                verdict.action = "reask"
+                verdict.problems += (Problem("check", key, f"a value that passes its check ({error})", "another"),)
+                continue
+            except (Exception, SystemExit) as error:
+                return fault(error, where, self._terms)
+            if not same(plain(value), plain(arguments[key])):
+                verdict.repairs += (Repair("check", key, plain(arguments[key]), plain(value)),)
+                arguments[key] = value
+        return None
+
+    def _inject(self, arguments: JsonObject, caller: Caller, model: str) -> Ruling | None:
+        for key, (expression, where) in sorted(self._terms.injections.items()):
+            try:
+                value = expression.value({}, Identity(caller), model)
+            except Unevaluable:
+                value = None
+            if value in (None, ""):
+                return Ruling("deny", "identity", where, "This tool needs an identity that the request does not carry.")
+            arguments[key] = _json(value)
+        return None
+
+    def _problems(self, arguments: JsonObject) -> list[Problem]:
+        name = self._terms.tool.name
+
+        def seen(unknown: frozenset[str]) -> JsonObject:
+            return {key: value for key, value in arguments.items() if key not in unknown}
+
+        def problems() -> list[Problem]:
+            return [problem for toolbox, unknown in self._finals for problem in toolbox.validate(name, seen(unknown))]
+
+        if not problems():
+            return []
+        # An identity comes from a header, so it is text even where the schema wants a number.
+        for toolbox, unknown in self._finals:
+            mended = toolbox.check(Call(name, dumps(seen(unknown)).decode()))[0].arguments or {}
+            arguments.update((key, mended[key]) for key in self._terms.injections if key in mended)
+        return problems()
+
+
+def _exact(verdict: Verdict) -> JsonObject:
+    """The verdict's arguments with every digit that the model wrote, which a float may not hold."""
+    return dict(verdict.arguments or {}) if verdict.call.free_text else dict(loads(verdict.text.encode()))
+
+
+def _again(verdict: Verdict, toolbox: Toolbox, arguments: JsonObject, repairs: list[Repair]) -> None:
+    again = toolbox.check(Call(verdict.name, dumps(arguments).decode()))[0]
+    verdict.action, verdict.problems = again.action, again.problems
+    verdict.arguments, verdict.text = again.arguments, again.text
+    verdict.repairs += (*repairs, *again.repairs)
+
+
+def _json(value: Json) -> Json:
+    """A copy of `value` as it will be read by whoever gets it."""
+    return loads(dumps(value))

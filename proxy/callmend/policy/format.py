@@ -1,0 +1,317 @@
+"""The policy file's format. Validating it also compiles its expressions and finds its Python functions."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from callmend.calls import Execution
+from callmend.jsontext import Json, JsonObject
+from callmend.policy import references
+from callmend.policy.boundaries import hosts, paths
+from callmend.policy.expressions import Expression
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNITS = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
+
+
+def seconds(value: Json) -> float:
+    """A duration such as `30s`, `2m` or a number of seconds."""
+    found = re.fullmatch(rf"(\d+(?:\.\d+)?) ?({_UNITS})?", str(value).lower())
+    if not found or not float(found[1]):
+        raise ValueError("not a duration\nwrite it like 30s, 2m or 1h")
+    unit = found[2] or "s"
+    return float(found[1]) * _SECONDS[unit if unit == "ms" else unit[0]]
+
+
+def _rate(value: Json) -> tuple[int, int]:
+    found = re.fullmatch(rf"(\d+) ?/ ?(\d*) ?(?!ms)({_UNITS})", str(value).lower())
+    if not found or not int(found[1]) or not int(found[2] or 1):
+        raise ValueError("not a rate\nwrite it like 10/hour, 100/day or 5/30s")
+    return int(found[1]), int(seconds((found[2] or "1") + found[3]))
+
+
+def _text(value: Json) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected text\nput it in quotes")
+    return value
+
+
+def _condition(value: Json) -> Expression:
+    expression = Expression(str(value).lower() if isinstance(value, bool) else _text(value))
+    if not expression.is_condition:
+        raise ValueError("the expression is neither true nor false\ncompare it with something")
+    return expression
+
+
+def _identity(value: Json) -> Expression:
+    expression = Expression(_text(value))
+    if expression.reads or expression.reads_all:
+        raise ValueError("an injected value cannot come from args, which the model writes\nuse caller.user or the like")
+    return expression
+
+
+def _function(value: Json, info: ValidationInfo) -> Callable[..., Any]:
+    assert info.context is not None
+    return references.find(_text(value), info.context.path.parent)
+
+
+def _host(pattern: str) -> str:
+    try:
+        hosts.read_pattern(pattern)
+    except ValueError:
+        raise ValueError(f'"{pattern}" is not a host\nwrite example.com, "*.example.com" or 10.0.0.0/8') from None
+    return pattern
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("expected an http(s) URL")
+    if "@" in parts.netloc:
+        raise ValueError("a policy holds no secret\nsend credentials with headers_env")
+    return url
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("expected the name of an environment variable\na policy holds no secret: give only the name")
+    return name
+
+
+def _one_or_more(item: Any) -> BeforeValidator:
+    return BeforeValidator(lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=list[item] | item)
+
+
+_STRING = WithJsonSchema({"type": "string"})
+Action = Literal["allow", "approve", "deny"]
+Unknown = Literal["reask", "drop", "keep"]
+Kind = Literal["select", "insert", "update", "delete", "merge", "create", "alter", "drop", "truncate"]
+Statement = Annotated[Literal[Kind, "explain", "show", "describe"], BeforeValidator(lambda kind: str(kind).lower())]
+Dialect = Literal["postgres", "mysql", "sqlite", "tsql", "oracle", "bigquery", "snowflake", "redshift", "duckdb"]
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[list[Annotated[str, Field(pattern=r"\S")]], _one_or_more(str)]
+Function = Annotated[Callable[..., Any], PlainValidator(_function), _STRING]
+Url = Annotated[str, AfterValidator(_url)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Variable]
+
+
+def _optional(description: str, default: Any = None, **more: Any) -> Any:
+    return Field(default, description=description, **more)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_blank(cls, value: Json, info: ValidationInfo) -> Json:
+        # A key with nothing after it is a slip, and must not quietly mean the same as no key.
+        if value is None and not (cls is Argument and info.field_name == "default"):
+            raise ValueError("has no value\ngive it one, or remove the key")
+        return value
+
+    def _exactly_one(self, *names: str) -> None:
+        if sum(bool(getattr(self, name)) for name in names) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(names)}, and not an empty one")
+
+
+class Argument(_Section):
+    """The shape of one argument. Any JSON Schema keyword may stand beside these keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    aliases: Texts = _optional("Other names that the model may use for it.", [])
+    default: Json = _optional("Delivered when the model leaves the argument out.")
+    split: Text | None = _optional("Text is split at this separator into a list, and trimmed.")
+    check: Function | None = _optional("`module:function`. Gets the value; returns the one to use or raises ToolError.")
+    secret: bool = _optional("Keeps the value out of every log and page.", False)
+
+    @property
+    def has_default(self) -> bool:
+        return "default" in self.model_fields_set
+
+    @property
+    def keywords(self) -> JsonObject:
+        return self.model_extra or {}
+
+
+class Boundary(_Section):
+    """Where one argument must stay. Takes one of `within`, `hosts`, `programs` and `statements`."""
+
+    within: Texts = _optional("Folders that a path, or each path of a patch, must be in.", [])
+    hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], _one_or_more(str)] = _optional(
+        "Hosts that a URL must be on.", []
+    )
+    programs: Texts = _optional("What every command of a command line must start with.", [])
+    statements: Annotated[list[Statement], _one_or_more(Statement)] = _optional("Kinds of SQL statement.", [])
+    excepted: Texts = _optional(
+        "Paths, hosts, commands, or tables and functions, that are outside.", [], alias="except"
+    )
+    base: Text | None = _optional("The folder that a relative or absent path starts from.")
+    dialect: Dialect | None = _optional("The SQL dialect. Left out, the SQL must be inside in each common one.")
+    otherwise: Literal["deny", "approve"] = _optional("The verdict outside.", "deny", alias="else")
+    message: str = _optional("Said to the model, in place of a description of the boundary.", "")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._exactly_one("within", "hosts", "programs", "statements")
+        if (self.base and not self.within) or (self.dialect and not self.statements):
+            raise ValueError("base goes with within, and dialect with statements")
+        if self.base and not paths.is_absolute(self.base):
+            raise ValueError("base is not an absolute path\ngive the whole path, as on the client's machine")
+        for root in self.within:
+            if not paths.inside(root, [root], [], self.base):
+                raise ValueError(f'"{root}" is not a plain absolute path\ngive the whole path, without ~ or variables')
+        for pattern in self.excepted:
+            if self.hosts:
+                _host(pattern)
+            elif self.within and (pattern.startswith(("~", "$")) or ".." in pattern.split("/")):
+                raise ValueError(f'"{pattern}" would match no path\nwrite it without ~, variables or ..')
+        return self
+
+
+class Rule(_Section):
+    """A verdict that depends on the call."""
+
+    when: Annotated[Expression, PlainValidator(_condition), WithJsonSchema({"type": ["string", "boolean"]})] = Field(
+        description="A CEL condition over `args`, `caller` and `model`."
+    )
+    action: Action = Field(description="The verdict when it holds.")
+    message: str = _optional("Said to the model and the approver.", "")
+    shadow: bool = _optional("Records the verdict without enforcing it.", False)
+
+
+class Rate(_Section):
+    """How many calls may pass."""
+
+    rate: Annotated[tuple[int, int], PlainValidator(_rate), _STRING] = Field(
+        description="Such as `10/hour` or `5/30s`."
+    )
+    per: Literal["user", "caller"] = _optional("Whose calls are counted together.", "user")
+
+
+class Execute(_Section):
+    """How callmend runs the tool. Takes one of `python`, `http` and `mcp`."""
+
+    python: Function | None = _optional("`module:function`, sync or async.")
+    http: Url | None = _optional("A URL that takes the arguments as a JSON POST.")
+    mcp: Text | None = _optional("The name of a server under `mcp`.")
+    headers_env: Headers = _optional("For `http`: header name to environment variable.", {})
+    read_only: bool = _optional("The tool changes nothing, so it needs no approval.", False)
+    show: bool = _optional("Puts the result in the response's `callmend` object too.", False)
+    timeout: Annotated[float, PlainValidator(seconds), WithJsonSchema({"type": ["string", "number"]})] = _optional(
+        "Such as `30s`, `2m` or a number of seconds.", Execution().timeout
+    )
+    max_result: int = _optional("The largest result, in bytes of JSON.", Execution().max_result, gt=0)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._exactly_one("python", "http", "mcp")
+        if self.headers_env and not self.http:
+            raise ValueError("headers_env goes with http\nan MCP server's headers go under its own entry in mcp")
+        return self
+
+
+class Entry(_Section):
+    """What holds for the tools that a name or a glob matches."""
+
+    action: Action | None = _optional("The verdict when no rule matches: `allow`, or `approve` for an executed write.")
+    message: str = _optional("Said to the model and the approver when `action` decides.", "")
+    description: str = _optional("Shown to the model in place of the request's.", "")
+    registered: Annotated[Json, WithJsonSchema({"type": ["object", "string"]})] = _optional(
+        "A JSON Schema that the arguments must fit, or a JSON or YAML file that holds one.", alias="schema"
+    )
+    args: dict[str, Argument] = _optional("Shapes, by argument. A failure goes back to the model.", {})
+    unknown: Unknown | None = _optional("What becomes of an undeclared argument.")
+    only: dict[str, Boundary] = _optional("Boundaries, by argument.", {})
+    rules: list[Rule] = _optional("The strictest one that matches wins.", [])
+    check: Function | None = _optional("`module:function`. Gets `(args, caller)`; raises ToolError to deny.")
+    limit: Annotated[
+        Rate | None,
+        BeforeValidator(lambda v: v if isinstance(v, dict) else {"rate": v}, json_schema_input_type=Rate | str),
+    ] = _optional("A rate such as `10/hour`, per user; or `{rate, per}`.")
+    inject: dict[str, Annotated[Expression, PlainValidator(_identity), _STRING]] = _optional(
+        "Arguments that are hidden from the model and set from a CEL expression over `caller`.", {}
+    )
+    execute: Execute | None = _optional("callmend runs the tool and gives the model its result.")
+    offer: bool | None = _optional("Adds the tool to requests that lack it.")
+    shadow: bool = _optional("Records this entry's verdicts without enforcing them.", False)
+
+
+class Server(_Section):
+    """An MCP server. Takes `command` or `url`."""
+
+    command: Text | list[Text] | None = _optional("The program and its arguments. It runs beside the policy file.")
+    args: list[str] = _optional("Further arguments of `command`.", [])
+    env: list[Variable] = _optional("The names of the environment variables that `command` is given.", [])
+    url: Url | None = _optional("A streamable HTTP endpoint.")
+    headers_env: Headers = _optional("For `url`: header name to environment variable.", {})
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _names_only(cls, value: Json) -> Json:
+        if isinstance(value, dict):
+            raise ValueError("expected a list of names\na policy holds no secret: set the values in the environment")
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._exactly_one("command", "url")
+        if (self.args or self.env) if self.url else self.headers_env:
+            raise ValueError("args and env go with command, and headers_env with url")
+        return self
+
+
+class TestCall(_Section):
+    """A call as a model would write it."""
+
+    name: Text = Field(description="The tool.")
+    arguments: Annotated[Json, WithJsonSchema({"type": ["object", "string"]})] = _optional(
+        "A mapping, or the model's raw text.", {}
+    )
+    kind: Literal["function", "text", "builtin"] = _optional("`text` for a free-text tool.", "function")
+
+
+class Test(_Section):
+    """One case for `callmend check`."""
+
+    name: str = _optional("Shown when the test fails.", "")
+    call: TestCall = Field(description="The call to judge.")
+    offered: JsonObject | None = _optional("The schema that a request would bring.", alias="schema")
+    caller: JsonObject = _optional("`name`, `user` and any attributes.", {})
+    model: str = _optional("The model's name.", "")
+    expect: Literal[Action, "reask"] = Field(description="The verdict that is enforced.")
+    shadow: Literal["approve", "deny"] | None = _optional("The verdict that is only recorded.")
+    delivered: JsonObject | None = _optional("The exact arguments after repair, defaults and injection.")
+
+
+class PolicyFile(_Section):
+    """A callmend policy, or one file of a folder that makes one."""
+
+    model_config = ConfigDict(title="callmend policy")
+
+    version: Literal[1] = _optional("The version of this format.", 1)
+    default: Action | None = _optional("The verdict for tools with no entry. Required, in one file of a folder.")
+    attempts: int | None = _optional("Re-asks for each request; 2 when left out.", ge=0)
+    steps: int | None = _optional("Rounds of execution for each request; 8 when left out.", ge=1)
+    max_calls: int | None = _optional("Calls in one reply; unlimited when left out.", ge=1)
+    on_deny: Literal["explain", "stop"] | None = _optional("Tell the model of a denial (the default), or end the turn.")
+    unknown: Unknown | None = _optional("What becomes of an undeclared argument; `reask` when left out.")
+    mcp: dict[str, Server] = _optional("MCP servers, by name.", {})
+    tools: dict[str, Entry] = _optional("Entries, by tool name or glob.", {})
+    tests: list[Test] = _optional("Cases for `callmend check`.", [])

@@ -1,0 +1,192 @@
+"""Mistakes that show only when the parts of a policy are compared with each other."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
+from itertools import combinations
+from typing import Any
+
+from callmend.calls import Tool
+from callmend.jsontext import Json, JsonObject
+from callmend.policy import schemas
+from callmend.policy.clause import Clause
+from callmend.policy.format import Argument
+from callmend.policy.mistakes import Mistake, likely
+from callmend.policy.names import globs_overlap, is_glob
+from callmend.policy.policy import Policy
+from callmend.policy.terms import registered_schemas, takes
+from callmend.policy.yamlfile import Place
+from callmend.schema import SchemaError
+from callmend.schema.contract import compile_contract
+from callmend.schema.dialect import subschemas
+from callmend.schema.problems import explain
+
+_KEYWORDS = frozenset(
+    """$anchor $comment $defs $dynamicAnchor $dynamicRef $id $ref $schema additionalItems additionalProperties allOf
+    anyOf const contains contentEncoding contentMediaType contentSchema default definitions dependencies
+    dependentRequired dependentSchemas deprecated description discriminator else enum example examples
+    exclusiveMaximum exclusiveMinimum format id if items maxContains maximum maxItems maxLength maxProperties
+    minContains minimum minItems minLength minProperties multipleOf not nullable oneOf pattern patternProperties
+    prefixItems properties propertyNames propertyOrdering readOnly required then title type unevaluatedItems
+    unevaluatedProperties uniqueItems writeOnly""".split()  # noqa: SIM905
+)
+
+
+def mistakes(policy: Policy) -> Iterator[Mistake]:
+    for clause in policy.clauses:
+        yield from _schema(clause, ("schema",), clause.schema)
+        yield from _execution(policy, clause)
+        yield from _functions(clause)
+        for name, argument in clause.entry.args.items():
+            yield from _argument(policy, clause, name, argument)
+    yield from _conflicts(policy)
+    yield from unknown_arguments(policy)
+
+
+def unknown_arguments(policy: Policy) -> Iterator[Mistake]:
+    """A rule on an argument that is never there protects nothing."""
+    for clause, schema, peers in _named(policy):
+        injected = {name for peer in peers for name in peer.entry.inject}
+        aliases = {a: name for peer in peers for name, rules in peer.entry.args.items() for a in rules.aliases}
+        try:
+            contract = compile_contract((schema,))
+        except SchemaError:
+            continue
+        for name, place in clause.arguments():
+            if name not in injected and schemas.refuses(contract, name):
+                fix = likely(aliases.get(name, name), contract.declared)
+                yield _mistake(clause, place, f'the tool\'s schema has no argument "{name}"', fix)
+
+
+def unusable_schemas(policy: Policy, served: Mapping[str, Tool]) -> Iterator[Mistake]:
+    for clause in policy.clauses:
+        if clause.entry.execute and clause.pattern in served:
+            try:
+                compile_contract(registered_schemas(policy, clause.pattern, policy.matching(clause.pattern)))
+            except SchemaError as error:
+                yield _mistake(clause, ("execute",), f"the server's schema is broken {error}", "give it a schema")
+
+
+def unguarded_reads(policy: Policy) -> Iterator[Mistake]:
+    """Warnings. Only a registered schema says which arguments are optional."""
+    for clause, schema, peers in _named(policy):
+        certain = schemas.required(schema).union(*(peer.entry.inject for peer in peers))
+        certain |= {name for peer in peers for name, rules in peer.entry.args.items() if rules.has_default}
+        for index, rule in enumerate(clause.entry.rules if schema else ()):
+            for name in rule.when.reads - rule.when.guarded - certain:
+                cause = f'"{name}" is optional, and a call without it will be denied'
+                yield _mistake(clause, ("rules", index, "when"), cause, f"start the rule with has(args.{name}) &&")
+
+
+def _named(policy: Policy) -> Iterator[tuple[Clause, Json, list[Clause]]]:
+    """Each entry that names one tool, with the tool's own schema if that is known, and all its entries."""
+    for clause in policy.clauses:
+        if not is_glob(clause.pattern):
+            peers = policy.matching(clause.pattern)
+            named = [peer for peer in peers if not is_glob(peer.pattern)]
+            yield clause, next(iter(registered_schemas(policy, clause.pattern, named)), None), peers
+
+
+def _mistake(clause: Clause, place: Place, cause: str, fix: str = "") -> Mistake:
+    return clause.document.mistake(clause.place(*place), cause, fix)
+
+
+def _schema(clause: Clause, place: Place, schema: Json) -> Iterator[Mistake]:
+    yield from _misspelt(clause, place, schema or {})
+    try:
+        compile_contract((schema,))
+    except SchemaError as error:
+        pointer, _, cause = str(error).partition(": ")
+        if pointer.startswith("at #"):
+            yield _mistake(clause, place + _steps(pointer.removeprefix("at #")), cause)
+        else:
+            yield _mistake(clause, place, str(error))
+
+
+def _misspelt(clause: Clause, place: Place, schema: JsonObject) -> Iterator[Mistake]:
+    """JSON Schema ignores a keyword that it does not know, and with it the limit that was meant."""
+    own = Argument.model_fields.keys() if len(place) == 2 and place[0] == "args" else ()
+    for keyword in schema.keys() - _KEYWORDS:
+        # A registered schema may come from elsewhere, with keywords of its own: only a near miss counts there.
+        if not keyword.startswith("x-") and (place[0] == "args" or get_close_matches(keyword, _KEYWORDS, cutoff=0.7)):
+            yield _mistake(clause, (*place, keyword), f'unknown key "{keyword}"', likely(keyword, _KEYWORDS.union(own)))
+    for pointer, inner in subschemas(schema):
+        yield from _misspelt(clause, place + _steps(pointer), inner)
+
+
+def _steps(pointer: str) -> Place:
+    return tuple(int(step) if step.isdecimal() else step for step in pointer.split("/")[1:])
+
+
+def _argument(policy: Policy, clause: Clause, name: str, argument: Argument) -> Iterator[Mistake]:
+    place = ("args", name)
+    if isinstance(argument.keywords.get("required"), bool):
+        yield _mistake(clause, (*place, "required"), "has no effect here", "list it under required in schema")
+    yield from _schema(clause, place, argument.keywords)
+    if not argument.has_default:
+        return
+    registered = registered_schemas(policy, clause.pattern, [clause])
+    try:
+        contract = compile_contract(({"properties": {name: argument.keywords}}, *registered))
+    except SchemaError:
+        return
+    for problem in explain({name: argument.default}, contract.node):
+        if problem.path == name and name in contract.declared:
+            yield _mistake(clause, (*place, "default"), f"expected {problem.expected}, got {problem.got}")
+
+
+def _execution(policy: Policy, clause: Clause) -> Iterator[Mistake]:
+    entry = clause.entry
+    for key in ("execute", "offer"):
+        if getattr(entry, key) and is_glob(clause.pattern):
+            yield _mistake(clause, (key,), "cannot go with a glob", "give each such tool an entry under its own name")
+    if entry.execute and entry.execute.mcp and entry.execute.mcp not in policy.servers:
+        fix = likely(entry.execute.mcp, policy.servers) or "add it under mcp"
+        yield _mistake(clause, ("execute", "mcp"), f'no server is named "{entry.execute.mcp}"', fix)
+    if entry.offer and not is_glob(clause.pattern) and not clause.document.mistakes:
+        execution = policy.executions.get(clause.pattern)
+        if not (execution and execution.mcp) and not registered_schemas(
+            policy, clause.pattern, policy.matching(clause.pattern)
+        ):
+            yield _mistake(clause, ("offer",), "there is no schema to offer", "give the tool a schema")
+
+
+def _functions(clause: Clause) -> Iterator[Mistake]:
+    entry = clause.entry
+    if entry.check and not _callable_with(entry.check, 2):
+        yield _mistake(clause, ("check",), "the function must take (args, caller)")
+    for name, argument in entry.args.items():
+        if argument.check and not _callable_with(argument.check, 1):
+            yield _mistake(clause, ("args", name, "check"), "the function must take one value")
+    if entry.execute and (function := entry.execute.python) and _callable_with(function, None):
+        passed: list[tuple[str, Place]] = [(name, ("inject", name)) for name in entry.inject]
+        passed += [(name, ("schema", "properties", name)) for name in schemas.declared(clause.schema)]
+        for name, place in passed:
+            if not takes(function, name):
+                fix = likely(name, inspect.signature(function).parameters)
+                yield _mistake(clause, place, f'the function has no parameter "{name}"', fix)
+
+
+def _callable_with(function: Callable[..., Any], count: int | None) -> bool:
+    try:
+        signature = inspect.signature(function)
+        return count is None or bool(signature.bind(*[None] * count))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not tell
+        return count is not None
+
+
+def _conflicts(policy: Policy) -> Iterator[Mistake]:
+    settings = {clause: list(clause.settings()) for clause in policy.clauses}
+    globs = [clause for clause in policy.clauses if is_glob(clause.pattern) and settings[clause]]
+    pairs = [(clause, clause) for clause in policy.clauses]
+    pairs += [(one, other) for one, other in combinations(globs, 2) if globs_overlap(one.pattern, other.pattern)]
+    for clause, _, peers in _named(policy):
+        pairs += [(peer, clause) for peer in peers[: peers.index(clause)] + [p for p in peers if p in globs]]
+    for one, other in pairs:
+        first = {key: (value, place) for key, value, place in reversed(settings[one])}
+        for key, value, place in settings[other]:
+            if key in first and first[key][0] != value:
+                fix = "both apply to the same tool: keep one, or make them agree"
+                yield _mistake(other, place, f"conflicts with {one.where(*first[key][1])}", fix)

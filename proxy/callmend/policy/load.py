@@ -1,0 +1,164 @@
+"""From a file, or a folder of files, to a Policy. Every mistake is found before any is reported."""
+
+import re
+import shlex
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from callmend.calls import Execution, McpServer, Tool
+from callmend.jsontext import Json
+from callmend.policy import lint, references
+from callmend.policy.clause import Clause
+from callmend.policy.format import PolicyFile, Server
+from callmend.policy.mistakes import Mistake, PolicyError
+from callmend.policy.names import fold
+from callmend.policy.policy import Policy
+from callmend.policy.yamlfile import Document
+from callmend.schema import SchemaError
+
+_SETTINGS = ("default", "attempts", "steps", "max_calls", "on_deny", "unknown")
+_SCHEMA_FILE = re.compile(r"""schema["']?\s*:\s*["']?([^\n"'{},#]+\.(?:json|ya?ml))""", re.IGNORECASE)
+_MODULE = re.compile(r"""(?:check|python)["']?\s*:\s*["']?([\w.]+):""")
+
+File = tuple[Document, PolicyFile]
+
+
+def load_policy(path: Path, *, shadow: bool = False) -> Policy:
+    """Raises PolicyError."""
+    documents = _documents(path)
+    files = [(document, model) for document in documents if (model := document.validate(PolicyFile))]
+    folder = path if path.is_dir() else path.parent
+    clauses = [
+        Clause(name, entry, _schema(document, name, entry.registered), document, _label(document, folder))
+        for document, model in files
+        for name, entry in model.tools.items()
+    ]
+    clauses.sort(key=lambda clause: (fold(clause.pattern), clause.pattern, clause.file))
+    policy = Policy(
+        **_settings(files, folder),
+        shadow=shadow,
+        clauses=tuple(clauses),
+        servers=_servers(files),
+        executions={c.pattern: Execution(**dict(c.entry.execute)) for c in clauses if c.entry.execute},
+        own=dict(_signatures(clauses)),
+        tests=tuple(
+            (f"{document.path}:{document.line(('tests', index))}", test)
+            for document, model in files
+            for index, test in enumerate(model.tests)
+        ),
+    )
+    if len(files) == len(documents) and not any("default" in document.value for document in documents):
+        documents[0].fault((), '"default" is missing', "add default: allow, approve or deny, for tools with no entry")
+    if mistakes := [*lint.mistakes(policy), *(mistake for document in documents for mistake in document.mistakes)]:
+        raise PolicyError(mistakes)
+    return policy
+
+
+def fingerprint(path: Path) -> Hashable:
+    """Changes when the policy does, or a schema file that it names, or a Python module beside it."""
+    texts: dict[Path, bytes | None] = {file: _bytes(file) for file in _yaml_files(path)}
+    for file, data in list(texts.items()):
+        text = (data or b"").decode(errors="replace")
+        named = [file.parent / name for name in _SCHEMA_FILE.findall(text)]
+        named += [found for name in set(_MODULE.findall(text)) for found in references.files_of(name, file.parent)]
+        texts |= {other: _bytes(other) for other in set(named)}
+    return hash(frozenset(texts.items()))
+
+
+def _bytes(file: Path) -> bytes | None:
+    with suppress(OSError, ValueError):
+        return file.read_bytes()
+    return None
+
+
+def _yaml_files(path: Path) -> list[Path]:
+    """Hidden names are left out: editors keep copies there, and Kubernetes a second copy of each file."""
+    if not path.is_dir():
+        return [path]
+    found = (file for file in path.rglob("*") if file.suffix.lower() in (".yaml", ".yml"))
+    return sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts))
+
+
+def _documents(path: Path) -> list[Document]:
+    documents = [Document(file) for file in _yaml_files(path)]
+    schemas = {(document.path.parent / name).resolve() for document in documents for name in _schema_files(document)}
+    documents = [document for document in documents if len(documents) == 1 or document.path.resolve() not in schemas]
+    if not documents:
+        raise PolicyError([Mistake(str(path), 0, "the folder holds no policy", "add a .yaml file to it")])
+    return documents
+
+
+def _schema_files(document: Document) -> Iterator[str]:
+    tools = document.value.get("tools") if isinstance(document.value, dict) else None
+    for entry in tools.values() if isinstance(tools, dict) else ():
+        if isinstance(entry, dict) and isinstance(entry.get("schema"), str):
+            yield entry["schema"]
+
+
+def _label(document: Document, folder: Path) -> str:
+    return document.path.relative_to(folder).as_posix()
+
+
+def _schema(document: Document, name: str, schema: Json) -> Json:
+    place = ("tools", name, "schema")
+    if isinstance(schema, str):
+        file = Document(document.path.parent / schema)
+        for mistake in file.mistakes:
+            document.fault(place, str(Mistake(mistake.file, mistake.line, mistake.cause)), mistake.fix)
+        schema = None if file.mistakes else file.value or []
+    if schema is None or isinstance(schema, dict):
+        return schema
+    document.fault(place, "expected a JSON Schema, or the name of a file that holds one")
+    return None
+
+
+def _settings(files: list[File], folder: Path) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    places: dict[str, str] = {}
+    for document, model in files:
+        for key in model.model_fields_set.intersection(_SETTINGS):
+            places.setdefault(key, f"{_label(document, folder)}:{document.line((key,))}")
+            if settings.setdefault(key, getattr(model, key)) != getattr(model, key):
+                document.fault((key,), f"conflicts with {places[key]}", "set it in one file only")
+    return settings | {"default_rule": places.get("default", ""), "max_calls_rule": places.get("max_calls", "")}
+
+
+def _servers(files: list[File]) -> dict[str, McpServer]:
+    servers: dict[str, McpServer] = {}
+    for document, model in files:
+        for name, written in model.mcp.items():
+            try:
+                server = _server(written, document.path.parent)
+            except ValueError as error:
+                document.fault(("mcp", name, "command"), str(error).lower(), "write the command as a list")
+                continue
+            if servers.setdefault(name, server) != server:
+                document.fault(("mcp", name), "another file has a different server of this name", "rename one")
+    return servers
+
+
+def _server(server: Server, folder: Path) -> McpServer:
+    if server.url:
+        return McpServer(url=server.url, headers_env=server.headers_env)
+    command = server.command or []
+    if isinstance(command, str):
+        command = [command] if server.args else shlex.split(command)
+    return McpServer((*command, *server.args), str(folder.resolve()), tuple(server.env))
+
+
+def _signatures(clauses: list[Clause]) -> Iterator[tuple[str, Tool]]:
+    """What Python functions say of themselves. One with a registered schema gives only its description."""
+    registered = {fold(clause.pattern) for clause in clauses if clause.schema is not None}
+    for clause in clauses:
+        if clause.entry.execute and (function := clause.entry.execute.python):
+            from callmend.schema.signature import describe, description_of
+
+            try:
+                if fold(clause.pattern) in registered:
+                    yield clause.pattern, Tool(clause.pattern, description=description_of(function))
+                else:
+                    yield clause.pattern, describe(function, clause.pattern, skip=clause.entry.inject)
+            except SchemaError as error:
+                clause.document.fault(clause.place("execute", "python"), str(error))

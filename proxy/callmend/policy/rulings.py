@@ -1,0 +1,140 @@
+"""The verdicts that a tool's entries give on a call whose arguments are final."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from callmend.calls import Caller, ToolError
+from callmend.jsontext import Json, JsonObject
+from callmend.policy import boundaries
+from callmend.policy.clause import Clause
+from callmend.policy.mistakes import Unevaluable
+from callmend.policy.names import is_glob
+from callmend.policy.schemas import copied
+from callmend.policy.terms import Terms
+
+if TYPE_CHECKING:
+    from callmend.policy.format import Rule
+
+log = logging.getLogger("callmend.policy")
+
+Reason = Literal["default", "action", "write", "rule", "boundary", "check", "identity", "max_calls", "error"]
+Resolve = Callable[[Any], Any]
+
+STRICTNESS = {"allow": 0, "approve": 1, "deny": 2}
+_MESSAGES = {"allow": "", "approve": "This call needs approval.", "deny": "The policy does not allow this call."}
+
+
+class Ruling(NamedTuple):
+    action: Literal["allow", "approve", "deny"]
+    reason: Reason
+    rule: str
+    said: str = ""
+    shadow: bool = False
+
+    @property
+    def message(self) -> str:
+        return self.said or _MESSAGES[self.action]
+
+    def rank(self) -> tuple[int, bool, str, str]:
+        """Among equals, the order of writing must not decide what the model is told."""
+        return STRICTNESS[self.action], self.reason != "error" and bool(self.said), self.said, self.reason
+
+
+class Identity(dict[str, Json]):
+    """The caller as rules and `check` functions see it: `caller.role` is `caller["role"]`."""
+
+    def __init__(self, caller: Caller) -> None:
+        super().__init__(copied(dict(caller.attributes)), name=caller.name, user=caller.user or None)
+
+    def __getattr__(self, name: str) -> Json:
+        if name not in self and name != "attributes":
+            raise AttributeError(f'the caller has no attribute "{name}"')
+        return self.get(name, self)
+
+
+class Hearing:
+    """One call, before the entries of its tool."""
+
+    def __init__(self, terms: Terms, arguments: JsonObject, caller: Caller, model: str, shadow: bool) -> None:
+        self._terms = terms
+        self._arguments = arguments
+        self._seen = arguments | {name: arguments[key] for name, key in terms.spelling.items() if key in arguments}
+        self._caller = caller
+        self._model = model
+        self._shadow = shadow
+
+    def rulings(self, resolve: Resolve) -> list[Ruling]:
+        clauses = self._terms.clauses
+        found = [ruling for clause in clauses for ruling in (*self._actions(clause), *self._boundaries(clause))]
+        for clause in clauses:
+            # The operator's code may be slow or have effects, so it never sees a call that is already denied.
+            if clause.entry.check and not any(ruling.action == "deny" and not ruling.shadow for ruling in found):
+                found += self._check(clause, clause.entry.check, resolve)
+        return found
+
+    def shadowed(self, clause: Clause) -> bool:
+        return (self._shadow or clause.entry.shadow) and self._terms.execution is None
+
+    def _actions(self, clause: Clause) -> Iterator[Ruling]:
+        decided = False
+        for index, rule in enumerate(clause.entry.rules):
+            if ruling := self._rule(clause, index, rule):
+                decided = decided or not rule.shadow
+                yield ruling
+        if decided:
+            return
+        entry, shadow = clause.entry, self.shadowed(clause)
+        if entry.action is None and entry.execute and not entry.execute.read_only and not self._says_allow():
+            yield Ruling("approve", "write", clause.where("execute"), entry.message, shadow)
+        else:
+            yield Ruling(entry.action or "allow", "action", clause.where("action"), entry.message, shadow)
+
+    def _says_allow(self) -> bool:
+        return any(c.entry.action == "allow" and not is_glob(c.pattern) for c in self._terms.clauses)
+
+    def _rule(self, clause: Clause, index: int, rule: "Rule") -> Ruling | None:
+        shadow = self.shadowed(clause) or (rule.shadow and self._terms.execution is None)
+        try:
+            if not rule.when.holds(self._seen, Identity(self._caller), self._model):
+                return None
+        except Unevaluable as error:
+            said = f"A rule of the policy cannot be evaluated: {error}."
+            return Ruling("deny", "error", clause.where("rules", index), said, shadow)
+        return Ruling(rule.action, "rule", clause.where("rules", index), rule.message, shadow)
+
+    def _boundaries(self, clause: Clause) -> Iterator[Ruling]:
+        terms, only = self._terms, clause.entry.only
+        # With a `base`, a boundary on an argument that the tool lacks would pass every call.
+        applies = is_glob(clause.pattern) or not all(terms.refuses(terms.spelling[name]) for name in only)
+        applies = applies or terms.tool.kind != "function" or not terms.contract.declared
+        for name, boundary in only.items():
+            if not applies:
+                said = f"The policy limits the argument `{name}`, which this tool does not have."
+                yield Ruling("deny", "error", clause.where("only", name), said, self.shadowed(clause))
+            elif not boundaries.holds(boundary, terms.spelling[name], self._arguments, terms.tool):
+                said = boundary.message or boundaries.wanted(boundary, terms.spelling[name])
+                yield Ruling(boundary.otherwise, "boundary", clause.where("only", name), said, self.shadowed(clause))
+
+    def _check(self, clause: Clause, check: Callable[..., Any], resolve: Resolve) -> Iterator[Ruling]:
+        where, shadow = clause.where("check"), self.shadowed(clause)
+        try:
+            if run(check, resolve, copied(self._seen), Identity(self._caller)) is False:
+                yield Ruling("deny", "check", where, "", shadow)
+        except ToolError as error:
+            yield Ruling("deny", "check", where, str(error), shadow)
+        except (Exception, SystemExit) as error:
+            yield fault(error, where, self._terms)._replace(shadow=shadow)
+
+
+def run(function: Callable[..., Any], resolve: Resolve, *arguments: Json) -> Any:
+    value = function(*arguments)
+    return resolve(value) if inspect.isawaitable(value) else value
+
+
+def fault(error: BaseException, where: str, terms: Terms | None) -> Ruling:
+    """Logs the trace, and tells the model nothing of it. An exception's text may quote a secret argument."""
+    safe = terms is not None and not terms.secrets
+    log.error("Checking a call raised %s at %s", type(error).__name__, where or "no rule", exc_info=safe and error)
+    return Ruling("deny", "error", where, "The call could not be checked.")

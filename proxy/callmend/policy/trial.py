@@ -1,0 +1,85 @@
+"""Judging a call that comes with no request: a policy's own tests, and `callmend explain`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from callmend.calls import Call, Caller, Tool, Verdict
+from callmend.jsontext import Json, JsonObject, dumps
+from callmend.policy.format import Test
+from callmend.policy.names import is_glob
+from callmend.policy.policy import Policy
+from callmend.policy.rulebook import Rulebook
+from callmend.policy.terms import registered_schemas
+from callmend.repair.toolbox import Toolbox
+from callmend.schema import SchemaError
+from callmend.schema.values import kind, same
+
+
+def caller_of(attributes: JsonObject) -> Caller:
+    rest = dict(attributes)
+    name, user = rest.pop("name", None), rest.pop("user", None)
+    return Caller(str(name or Caller().name), None if user is None else str(user), rest)
+
+
+def stand_in(policy: Policy, tool: Tool) -> Tool:
+    """`tool` with the schema that a request would bring, as far as the policy tells.
+
+    A rule that says `args.amount > 500` makes `amount` a number, so that "900" is repaired as it would be in use.
+    """
+    named = Toolbox([Tool(clause.pattern) for clause in policy.applying(tool.name) if not is_glob(clause.pattern)])
+    if tool.schema is None and (meant := named.resolve(tool.name)):
+        tool = replace(tool, name=meant.name)
+    clauses = policy.applying(tool.name)
+    if tool.schema is not None or tool.kind != "function" or registered_schemas(policy, tool.name, clauses):
+        return tool
+    properties: dict[str, JsonObject] = {}
+    for clause in clauses:
+        entry = clause.entry
+        for name, argument in entry.args.items():
+            hint = "array" if argument.split else kind(argument.default).replace("integer", "number")
+            typed = hint != "null" and "type" not in argument.keywords
+            properties[name] = {"type": hint} if typed else properties.get(name, {})
+        for rule in entry.rules:
+            properties |= {name: {"type": "number"} for name in rule.when.numbers}
+            properties |= {name: {"type": "boolean"} for name in rule.when.flags}
+        if not is_glob(clause.pattern):
+            properties = {name: {} for name in entry.inject} | properties
+    return replace(tool, schema={"type": "object", "properties": properties, "additionalProperties": True})
+
+
+def rulebook_for(policy: Policy, tools: Sequence[Tool]) -> Rulebook:
+    """MCP servers are not started, so the tools stand in for what they would describe. Raises SchemaError."""
+    served = {name for name, execution in policy.executions.items() if execution.mcp}
+    own = {tool.name: Tool(tool.name) for tool in tools if tool.name in served}
+    return replace(policy, own=own | dict(policy.own)).bind(tools) if own else policy.bind(tools)
+
+
+def failures(policy: Policy, test: Test) -> Iterator[str]:
+    """How the verdict on a test's call differs from what the test expects."""
+    written = test.call
+    text = written.arguments if isinstance(written.arguments, str) else dumps(written.arguments).decode()
+    if written.kind == "text" and isinstance(written.arguments, dict):
+        text = str(written.arguments.get("input", ""))
+    try:
+        rulebook = rulebook_for(policy, [stand_in(policy, Tool(written.name, test.offered, kind=written.kind))])
+    except SchemaError as error:
+        yield str(error)
+        return
+    call = Call(written.name, text, free_text=written.kind == "text")
+    for verdict in rulebook.judge([call], caller_of(test.caller), test.model):
+        if verdict.action != test.expect:
+            yield f"expected {test.expect}, got {outcome(verdict)}"
+        elif test.shadow and verdict.shadow.partition(" ")[0] != test.shadow:
+            yield f"expected {test.shadow} in shadow, got {verdict.shadow or 'nothing'}"
+        elif test.delivered is not None and not same(verdict.arguments, test.delivered):
+            yield f"expected {_text(test.delivered)} to be delivered, got {_text(verdict.arguments)}"
+
+
+def outcome(verdict: Verdict) -> str:
+    """The verdict in one line, with its cause."""
+    why = "; ".join(map(str, verdict.problems)) or verdict.message
+    return verdict.action + (f" by {verdict.rule}" if verdict.rule else "") + (f": {why}" if why else "")
+
+
+def _text(value: Json) -> str:
+    return dumps(value).decode()
