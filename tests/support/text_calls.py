@@ -1,6 +1,5 @@
 """Tools, examples and a way to read a reply, shared by the tests, the benchmark and the fuzzer of text calls."""
 
-import json
 import re
 from pathlib import Path
 
@@ -27,6 +26,7 @@ TOOLBOX = Toolbox(
                 },
             },
         ),
+        Tool("patch", kind="text"),
         Tool("bash", kind="builtin"),
     ]
 )
@@ -41,19 +41,19 @@ def scan(pieces, beside_calls=False):
 
 
 def outcome(text):
-    """The visible text, and the calls to deliver as (name, arguments), or "reask". It is also read a letter at a time."""
+    """The visible text, and the calls to deliver or "reask". The same must come of reading a letter at a time."""
     shown, calls = scan([text])
     assert scan(text) == (shown, calls)
     verdicts = [verdict for call in calls for verdict in TOOLBOX.check(call)]
     if any(verdict.action != "allow" for verdict in verdicts):
         return shown, "reask"
-    return shown, [(verdict.name, json.loads(verdict.text)) for verdict in verdicts]
+    return shown, [(verdict.name, verdict.arguments) for verdict in verdicts]
 
 
 def _documented():
     page = (Path(__file__).parents[2] / "docs" / "text-calls.md").read_text(encoding="utf-8")
     for section in page.split("\n## ")[1:]:
-        rows = re.findall(r"^\| `?(.+?)`? \|(?:[^`]+\|)? (``?) ?(.+?) ?\2 \|$", section, re.MULTILINE)
+        rows = re.findall(r"^\| `?([^|`\n]+)`? \|(?:[^|`\n]+\|)? (``?) ?(.+?) ?\2 \|$", section, re.MULTILINE)
         examples = [(label, text.replace("⏎", "\n").replace("\\|", "|")) for label, _, text in rows]
         assert len(examples) == max(section.count("\n|") - 2, 0)
         yield section.partition("\n")[0], examples

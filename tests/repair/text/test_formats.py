@@ -54,9 +54,7 @@ def test_a_quoted_call_stays_text(label, example):
         f"[THINK]Perhaps.\n{example}",
         f"Perhaps.\n{example}\n</think>\nNo need.",
     ):
-        shown, calls = outcome(text)
-        assert calls == []
-        assert shown == text or (text.startswith("Perhaps") and sorted(shown) == sorted(text))
+        assert outcome(text) == (text, [])
 
 
 @pytest.mark.parametrize(("label", "example"), UNMARKED)
@@ -74,7 +72,7 @@ def test_no_prefix_is_accepted_before_its_arguments_end(label, example):
         shown, calls = outcome(example[:size])
         if calls == []:
             assert shown == example[:size]
-            assert size <= example.index("Oslo")
+            assert size <= max(example.index("Oslo"), example.index("weather") + len("weather"))
         elif calls != "reask":
             assert calls == [("weather", {"city": "Oslo 12"})]
             assert any(end in example[example.index("12") : size] for end in ("}", ")", "</tool", "</f", "invoke>"))

@@ -72,7 +72,7 @@ def test_the_schema_types_an_unquoted_value(notation, key, written, value):
         ('<|tool_call>call:save{items:[<|"|>a"\\<|"|>,{b:true}]}<tool_call|>', {"items": ['a"\\', {"b": True}]}),
         (hermes("""{"text": '<escape>a<escape>'}"""), {"text": "<escape>a<escape>"}),
         ("save()", {}),
-        ("Functions.Save(count=1)".lower(), {"count": 1}),
+        ("functions.Save(count=1)", {"count": 1}),
         ('save({"count": 1})', {"count": 1}),
         ("save(count=+1_000, ratio=-.5,  # it's\n)", {"count": 1000, "ratio": -0.5}),
         ("save(items=(1, (2), (3,), (), {4: None}))", {"items": [1, 2, [3], [], {"4": None}]}),
@@ -122,11 +122,19 @@ def test_other_spellings(written, arguments):
         "save(items={1, 2})",
         "save(**{'count': 1})",
         r"save(text='\1')",
+        r"save(text='C:\x64\Release')",
         r"save(text='C:\new\dir')",
     ],
 )
 def test_what_has_no_one_reading_is_asked_again(written):
     assert outcome(written) == ("", "reask")
+
+
+def test_a_tool_that_takes_text_gets_text():
+    for written in ('{"name": "patch", "input": "-a\\n+b"}', "patch(input='-a\\n+b')"):
+        [call] = scan([written])[1]
+        assert [(verdict.action, verdict.text) for verdict in TOOLBOX.check(call)] == [("allow", "-a\n+b")]
+    assert outcome("patch(input='a', dry_run=True)") == ("", "reask")
 
 
 def test_a_value_that_seems_to_end_its_call_is_not_delivered_short():

@@ -53,6 +53,7 @@ class Cursor:
         self.ended = False  # no more text will come in this block
         self.shown: list[str] = []
         self.before = "\n"  # the last character shown, blanks aside
+        self.spaced = False  # a space was shown after it
         self._text = ""
         self._at = 0
         self._base = 0  # the position of `_text` in the reply
@@ -70,10 +71,10 @@ class Cursor:
 
     def passes(self, text: str) -> bool:
         """Counts `text` as shown if `flow` is waiting and would only show it. This spares waking the reader."""
-        if self._flows_until is None or self._flows_until.search(text):
+        if not text or self._flows_until is None or self._flows_until.search(text):
             return False
         self._base = self._held_from = self._base + len(text)
-        self.before = text.rstrip(" \t\r")[-1:] or self.before
+        self._note(text)
         return True
 
     def add(self, text: str) -> None:
@@ -97,7 +98,11 @@ class Cursor:
     def show(self) -> None:
         if text := self.drop():
             self.shown.append(text)
-            self.before = text.rstrip(" \t\r")[-1:] or self.before
+            self._note(text)
+
+    def _note(self, shown: str) -> None:
+        self.before = shown.rstrip(" \t\r")[-1:] or self.before
+        self.spaced = shown[-1] == " "
 
     def drop(self) -> str:
         text = self.since(self._held_from)

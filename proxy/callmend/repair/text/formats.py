@@ -9,7 +9,7 @@ NAME = r"([\w.\-/]{1,128})"
 _GAP = r"\s{0,16}"
 _QUOTED = r"[\"']([^\"'<>\n]{1,128})[\"']"
 _KEY = r"([^<>\n]{1,128})"
-_SPACE = r"(?:[｜|]{1,2}DSML[｜|]{1,2} ?|\w{1,16}:)?"  # the namespace of an XML-like tag
+_SPACE = r"(?:[｜|]{1,2}DSML[｜|]{1,2} ?|[a-z]{1,16}:)?"  # the namespace of an XML-like tag
 _CHANNEL = r"(?:<\|channel\|>\w{1,16})?"
 
 
@@ -28,6 +28,10 @@ class Format:
 
 def _tag(name: str, always_closed: bool = True) -> Format:
     return Format(f"<{name}>", f"</{name}>", always_closed=always_closed)
+
+
+def _pairs(*tags: str) -> dict[str, str]:
+    return {f"<{case(tag)}>": f"</{case(tag)}>" for tag in tags for case in (str.lower, str.title, str.upper)}
 
 
 def _deepseek(words: str) -> str:
@@ -88,14 +92,17 @@ LABEL = Token(*(row.label for row in FORMATS.values() if row.label), NAME)
 STRAY = Token(
     r"<\|(?:im_start|start)\|>(?:assistant)?",
     r"<\|(?:im_end|eot_id|eom_id|eot|eom|end|endoftext|end_of_text|return|observation)\|>",
-    r"<\|channel\|>final<\|message\|>",
+    r"<\|channel\|>final<\|message\|>|<channel\|>",
     _deepseek("end of sentence"),
     r"</s>|<end_of_turn>|<turn\|>|<start_function_response>|<\|tool_response>",
+    rf"tool_code(?={_GAP}print\()",  # Gemini's fence, without its backticks
 )
 
-# Harmony's messages before a call: reasoning, or a word to the user.
-ASIDE = Token(r"<\|channel\|>(analysis|commentary)<\|message\|>")
-ASIDE_END = Token(r"<\|end\|>", r"<\|start\|>")
+# Channels that may come before a call: reasoning, or (as `commentary`) a word to the user.
+ASIDE = Token(r"<\|channel\|>(analysis|commentary)<\|message\|>", r"<\|channel>thought")
+ASIDE_END = Token(r"<\|end\|>", r"<\|start\|>", r"<channel\|>")
+
+PASSAGE = Token(OPENS.source, STRAY.source, ASIDE.source)
 
 # A fence that may hold a call. One for any other language is code.
 FENCE = Token(r"```(?:json[c5l]?|JSON|py(?:thon)?|xml|html|js|javascript|(?:plain)?text|function(?:_calls?)?)?")
@@ -109,20 +116,18 @@ NAMESPACES = ("functions", "default_api", "tools")
 class Parameter:
     """The tags around one unquoted value. The groups of `opens` are its key and whether it is a string."""
 
-    opens: Token
-    closes: Token
+    opens: str
+    closes: str
     framed: bool = False  # the value stands on lines of its own
 
 
 PARAMETERS = {
-    "qwen": Parameter(Token(f"<parameter={_KEY}>"), Token("</parameter>"), framed=True),
-    "invoke": Parameter(
-        Token(f'<{_SPACE}parameter name={_QUOTED}(?: string="(true|false)")? ?>'), Token(f"</{_SPACE}parameter>")
-    ),
-    "glm": Parameter(Token(f"<arg_key>{_KEY}</arg_key>{_GAP}<arg_value>"), Token("</arg_value>")),
+    "qwen": Parameter(f"<parameter={_KEY}>", "</parameter>", framed=True),
+    "invoke": Parameter(f'<{_SPACE}parameter name={_QUOTED}(?: string="(true|false)")? ?>', f"</{_SPACE}parameter>"),
+    "glm": Parameter(f"<arg_key>{_KEY}</arg_key>{_GAP}<arg_value>", "</arg_value>"),
 }
-PARAMETER = Token(*(f"(?P<{name}>{row.opens.source})" for name, row in PARAMETERS.items()))
-PARAMETER_END = Token(*(row.closes.source for row in PARAMETERS.values()))
+PARAMETER = Token(*(f"(?P<{name}>{row.opens})" for name, row in PARAMETERS.items()))
+PARAMETER_END = Token(*(row.closes for row in PARAMETERS.values()))
 
 # Gemma's quotes. Nothing between them is escaped.
 QUOTE_TOKENS = ('<|"|>', "<escape>")
@@ -136,15 +141,12 @@ KEYS = NAME_KEYS | ARGUMENT_KEYS | WRAPPER_KEYS | IGNORED_KEYS
 
 # Opening and closing tags between which a call is only thought of, or only shown.
 REASONING = {
-    **{
-        f"<{tag}>": f"</{tag}>"
-        for tag in ("think", "thinking", "thought", "reasoning", "reflection", "scratchpad", "seed:think", "mm:think")
-    },
+    **_pairs("think", "thinking", "thought", "reasoning", "reflection", "scratchpad", "seed:think", "mm:think"),
     "[THINK]": "[/THINK]",
-    "<|channel>thought": "<channel|>",
     "<|START_THINKING|>": "<|END_THINKING|>",
 }
-QUOTING = REASONING | {"<code>": "</code>", "<pre>": "</pre>"}
+QUOTING = REASONING | _pairs("code", "pre", "blockquote", "example", "tool_response", "tool_result")
+REASONING_END = Token(*map(re.escape, REASONING.values()))
 
 
 def captured(found: re.Match[str]) -> list[str]:

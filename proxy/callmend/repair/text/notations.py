@@ -12,7 +12,7 @@ from callmend.repair.text.cursor import Cursor, Reading, Token
 from callmend.repair.toolbox import Toolbox
 
 BLANK = re.compile(r"\s+")
-UP_TO_TAG = re.compile(r"[^<]+")
+_UP_TO_TAG = re.compile(r"[^<]+")
 
 _QUOTE_TOKEN = "|".join(map(re.escape, formats.QUOTE_TOKENS))
 _OPAQUE = Token("\"\"\"|'''|[\"']", _QUOTE_TOKEN, r"#|//|/\*")
@@ -115,15 +115,15 @@ def _tagged_value(cursor: Cursor, style: formats.Parameter, declared: jsontext.J
     Tags inside the value must pair up. Otherwise a forgotten closing tag would make two arguments into one.
     """
     start, depth = cursor.position, 0
-    while (yield from cursor.skip(UP_TO_TAG)):
+    while (yield from cursor.skip(_UP_TO_TAG)):
         end = cursor.position
-        if (yield from cursor.take(style.closes)):
-            if depth == 0 and (yield from cursor.sees(_AFTER_VALUE)):
+        if tag := (yield from cursor.take(formats.PARAMETER_END)):
+            if depth == 0 and re.match(style.closes, tag[0]) and (yield from cursor.sees(_AFTER_VALUE)):
                 return cursor.since(start)[: end - start]
             depth = max(depth - 1, 0)
-        elif tag := (yield from cursor.sees(style.opens)):
+        elif tag := (yield from cursor.sees(formats.PARAMETER)):
             in_prose = cursor.since(max(start, end - 32)).rstrip(" \t")[-1:] not in "\n>"
-            depth += not in_prose or tag[1] in declared
+            depth += not in_prose or formats.captured(tag)[1] in declared
             cursor.advance()
         else:
             cursor.advance()
@@ -137,17 +137,23 @@ def _typed(text: str, toolbox: Toolbox, tool: str, key: str, may_be_text: bool) 
         return quoted(text)
     bare = text.strip()
     bare = {"True": "true", "False": "false", "None": "null"}.get(bare, bare) if takes_text is False else bare
-    try:
-        value = jsontext.loads(bare.encode())
-    except ValueError:
-        return quoted(bare if takes_text is False else text)
+    values = _strict_json(bare)
     if takes_text is False:
-        return bare
+        return bare if values else quoted(bare)
     # A string fits too, so it is kept unless the other reading fits and loses nothing, as 2.1 would of 2.10.
-    if isinstance(value, str) or re.fullmatch(r"-?\d+(?:\.\d*0|[\d.]*[eE].*)", bare):
+    if not values or isinstance(values[0], str) or re.fullmatch(r"-?\d+(?:\.\d*0|[\d.]*[eE].*)", bare):
         return quoted(text)
-    misfit = any(re.match(rf"{re.escape(key)}(?:[.\[]|\Z)", p.path) for p in toolbox.validate(tool, {key: value}))
-    return quoted(text) if misfit else bare
+    paths = (f"{problem.path}." for problem in toolbox.validate(tool, {key: values[0]}))
+    return quoted(text) if any(path.startswith((f"{key}.", f"{key}[")) for path in paths) else bare
+
+
+def _strict_json(text: str) -> list[jsontext.Json]:
+    """The one value that `text` is, or none."""
+    try:
+        reading = read_json(text)
+    except Unreadable:
+        return []
+    return [] if reading.repairs or len(reading.values) > 1 else reading.values
 
 
 def free_text(arguments: str) -> str | None:

@@ -1,5 +1,6 @@
 """Respells the arguments of a Python call as JSON, token by token. Nothing is compiled or evaluated."""
 
+import json
 import re
 
 from callmend.calls import Problem
@@ -101,7 +102,7 @@ def _string(body: str, raw: bool) -> str:
 def _escape(found: re.Match[str]) -> str:
     """Only escapes that JSON lacks are respelt. A stray backslash is left for the JSON reader to judge."""
     if code := found[1] or found[2]:
-        return quoted(chr(int(code, 16)))[1:-1]
+        return json.dumps(chr(int(code, 16)))[1:-1] if found[2] else rf"\u00{code}"
     if found[3] is None:
         return quoted(found[0])[1:-1]
     if found[3] in "01234567av" or found.string.startswith("N{", found.start() + 1):

@@ -5,8 +5,9 @@ import re
 from callmend.calls import MAX_ARGUMENT_BYTES, Call, Problem
 from callmend.repair.text import formats
 from callmend.repair.text.cursor import Cursor, Reading, Token, TooLong
+from callmend.repair.text.items import FOUND_IN_TEXT
 from callmend.repair.text.notations import BLANK, MALFORMED
-from callmend.repair.text.passage import FOUND_IN_TEXT, Passage
+from callmend.repair.text.passage import Passage
 from callmend.repair.toolbox import Toolbox
 
 _TOO_LONG = Problem("too_large", "", f"a call of at most {MAX_ARGUMENT_BYTES} bytes", "a longer one")
@@ -20,11 +21,9 @@ _TAG_START = re.compile(r"[<\[]")
 _FENCE_OR_LINE_END = {mark: re.compile(rf"[{mark}\n]") for mark in "`~"}
 _OTHER_THAN = {mark: re.compile(f"[^{mark}]") for mark in "`~"}
 
-_PASSAGE = Token(formats.OPENS.source, formats.STRAY.source, formats.ASIDE.source)
 _QUOTING = Token(*map(re.escape, formats.QUOTING))
 _QUOTING_ENDS = {opener: Token(re.escape(closer)) for opener, closer in formats.QUOTING.items()}
 _REASONING = Token(*map(re.escape, formats.REASONING))
-_REASONING_END = Token(*map(re.escape, formats.REASONING.values()))
 _ANY_END = Token(formats.PARAMETER_END.source, formats.CLOSES.source)
 
 
@@ -98,7 +97,7 @@ class _Prose:
         start = cursor.position
         passage = Passage(cursor, self._toolbox, alone=True, bare=True)
         calls = yield from passage.read()
-        if calls and not (passage.unmarked and self.beside_calls):
+        if calls and not (passage.items.unmarked and self.beside_calls):
             self._keep(calls, passage.said)
         else:
             cursor.rewind(start)
@@ -126,21 +125,16 @@ class _Prose:
 
     def _markup(self, mid_sentence: bool) -> Reading[bool]:
         cursor = self._cursor
-        if (yield from cursor.sees(_PASSAGE)):
+        if (yield from cursor.sees(formats.PASSAGE)):
             start, passage = cursor.position, Passage(cursor, self._toolbox, alone=mid_sentence)
-            if calls := (yield from passage.read()):
+            part_of_sentence = cursor.spaced and cursor.before.isalpha()
+            if (calls := (yield from passage.read())) and not part_of_sentence:
                 self._keep(calls, passage.said)
             return cursor.position > start
         if (tag := (yield from cursor.sees(_QUOTING))) and not (mid_sentence and tag[0] in formats.REASONING):
             yield from self._tagged(tag[0])
-        elif not self._has_reasoned and (yield from cursor.take(_REASONING_END)):
-            # The chat template opened this reasoning, so everything so far was a draft.
-            cursor.shown += (call.written or "" for call in self.calls)
-            self.calls.clear()
-            self._has_reasoned = True
-            cursor.show()
-            cursor.before = "\n"
-            yield from self._answer()
+        elif (yield from cursor.take(formats.REASONING_END)):
+            yield from self._after_drafts()
         elif self.calls and (yield from cursor.take(_ANY_END)):
             # The last call may have been ended early, by markup inside one of its values.
             last = self.calls[-1]
@@ -148,6 +142,16 @@ class _Prose:
         else:
             return False
         return True
+
+    def _after_drafts(self) -> Reading[None]:
+        """Reasoning has ended whose opening tag was in the chat template, so every call so far was a draft."""
+        self._cursor.shown += (call.written or "" for call in self.calls)
+        self.calls.clear()
+        self._cursor.show()
+        self._cursor.before = "\n"
+        if not self._has_reasoned:
+            self._has_reasoned = True
+            yield from self._answer()
 
     def _keep(self, calls: list[Call], said: str) -> None:
         self.calls += calls
