@@ -139,7 +139,7 @@ class Registry:
         if verdict.action == "approve" and (why := await self._objection(verdict, caller, run)):
             return wording.denied(why)
         if limit := self._limits.take(verdict.limits, caller, time.monotonic()):
-            return wording.denied(f"It would pass the limit of {limit.count} calls in {limit.seconds} seconds.")
+            return wording.denied(wording.over_limit(limit))
         return await self._run(verdict, caller, run)
 
     async def _objection(self, verdict: Verdict, caller: Caller, run: Run) -> str:

@@ -1,0 +1,93 @@
+"""The approval queue. An approval is bound to a caller, a user, a tool and its exact arguments, and is used once."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from callmend.calls import Call, Caller, Result
+from callmend.jsontext import Json, JsonObject, dumps
+from callmend.turn import wording
+from callmend.turn.events import Entry
+from callmend.turn.memory import MEMORY_SECONDS, outcome_key
+from callmend.turn.records import unpack
+from callmend.turn.state import State, Swap
+
+GROUP = "approval"
+
+
+@dataclass(frozen=True, slots=True)
+class Unfinished:
+    """What it takes to run a held batch after its request has ended."""
+
+    caller: Caller
+    schemas: dict[str, Json]
+    calls: list[Call]
+    entries: list[Entry]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approval:
+    id: str
+    tool: str
+    arguments: JsonObject  # exactly those that will be used, with secret ones masked
+    caller: str
+    user: str | None
+    model: str
+    message: str  # why it needs approval
+    rule: str
+    created: float
+    expires: float
+    turn: str
+    status: Literal["pending", "approved", "denied"] = "pending"
+    approver: str = ""
+    reason: str = ""
+    unfinished: Unfinished | None = None
+
+    def public(self) -> JsonObject:
+        """What an approver may see."""
+        return {name: getattr(self, name) for name in self.__slots__ if name not in ("turn", "unfinished")}
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """An approval as it was read, so that it is changed only if nobody else has changed it."""
+
+    key: str
+    stored: bytes
+    approval: Approval
+
+    @classmethod
+    def read(cls, key: str, stored: bytes) -> "Held":
+        return cls(key, stored, unpack(stored, Approval))
+
+    def becoming(self, approval: Approval | None) -> Swap:
+        left = max(self.approval.expires - time.time(), 0.01)
+        return Swap(self.key, self.stored, dumps(approval) if approval else None, left)
+
+
+async def everything(state: State) -> list[Held]:
+    found = [Held.read(key, stored) for key, stored in (await state.scan(GROUP)).items()]
+    return sorted(found, key=lambda held: held.approval.created)
+
+
+async def pending(state: State) -> list[Approval]:
+    """Oldest first."""
+    return [held.approval for held in await everything(state) if held.approval.status == "pending"]
+
+
+async def decide(state: State, approval_id: str, approve: bool, approver: str, reason: str = "") -> Approval | None:
+    """Returns None when no such approval is pending: it is unknown, has expired or is already decided."""
+    while True:
+        held = next((held for held in await everything(state) if held.approval.id == approval_id), None)
+        if held is None or held.approval.status != "pending":
+            return None
+        decided = replace(held.approval, status="approved" if approve else "denied", approver=approver, reason=reason)
+        outcome = Swap(outcome_key(approval_id), None, dumps(_told(decided)), MEMORY_SECONDS)
+        if await state.commit([held.becoming(decided), outcome]) is None:
+            return decided
+
+
+def _told(approval: Approval) -> Result:
+    if approval.status == "denied":
+        return wording.denied(wording.refused(approval.reason))
+    return wording.RUNNING if approval.unfinished else wording.APPROVED

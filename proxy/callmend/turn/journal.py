@@ -1,0 +1,80 @@
+"""Lets a repeated request resume the turn that its first try began, so that nothing is run or approved twice."""
+
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from callmend.jsontext import dumps
+from callmend.turn.memory import Awaited
+from callmend.turn.records import unpack
+from callmend.turn.report import Report
+from callmend.turn.state import State, StoreError, Swap
+
+RESUME_SECONDS = 15 * 60
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far a turn has come."""
+
+    turn: str = field(default_factory=lambda: secrets.token_hex(12))
+    replies: int = 0
+    reasks: int = 0
+    steps: int = 0
+    report: Report = field(default_factory=Report)
+    reads: list[str] = field(default_factory=list)
+    awaited: list[Awaited] = field(default_factory=list)
+    memorable: bool = False  # something was run, denied or held
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """A turn just after a reply. `passed`: that reply's approvals, limits and writes have been claimed."""
+
+    progress: Progress
+    conversation: str
+    passed: bool
+    answered: bool = False
+
+
+class Superseded(Exception):
+    """Another try of the same request has gone further. This one carries on from there."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+
+class Journal:
+    def __init__(self, state: State, fingerprint: str, is_retry: bool, waiting: float) -> None:
+        self.key = f"turn:{fingerprint}"
+        self.is_retry = is_retry
+        self.begun = False
+        self._state = state
+        self._seconds = RESUME_SECONDS + waiting
+        self._seen: bytes | None = None
+
+    async def open(self) -> Checkpoint | None:
+        # An outage is safe to pass over: no write starts before `notice` has looked again.
+        with suppress(StoreError):
+            (self._seen,) = await self._state.get(self.key)
+        found = unpack(self._seen, Checkpoint) if self._seen else None
+        self.begun = found is not None and (self.is_retry or not found.answered)
+        return found if self.begun else None
+
+    def notice(self, stored: bytes | None) -> None:
+        """Takes the value that is now under `key`."""
+        before, self._seen = self._seen, stored
+        if stored is not None and stored != before:
+            self.begun = True
+            raise Superseded(unpack(stored, Checkpoint))
+
+    def step(self, checkpoint: Checkpoint) -> Swap:
+        return Swap(self.key, self._seen, dumps(checkpoint), self._seconds)
+
+    def stepped(self, swap: Swap) -> None:
+        self._seen, self.begun = swap.new, True
+
+    async def close(self, checkpoint: Checkpoint) -> None:
+        """Where this fails, the turn stays open, and the same request resumes it: the safe side."""
+        with suppress(StoreError):
+            await self._state.commit([self.step(checkpoint)])

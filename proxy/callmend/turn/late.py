@@ -1,0 +1,77 @@
+"""Runs an executed tool that was approved after its request had stopped waiting."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from callmend.calls import Result, Tool
+from callmend.jsontext import dumps
+from callmend.policy.policy import Policy
+from callmend.turn import wording
+from callmend.turn.approvals import Held, Unfinished, everything
+from callmend.turn.batch import Item, judge
+from callmend.turn.context import Context, Services
+from callmend.turn.gate import Gate
+from callmend.turn.lease import lease_key
+from callmend.turn.memory import MEMORY_SECONDS, outcome_key
+from callmend.turn.state import StoreError
+
+log = logging.getLogger("callmend")
+
+_SECONDS = 0.5
+_NO_LONGER = wording.denied("It was approved, but the policy no longer lets it run as it was approved")
+
+
+async def run_approved(services: Services, policy: Callable[[], Policy]) -> None:
+    """Never returns. Every worker may run this: the claim decides which of them runs a tool."""
+    busy: dict[str, asyncio.Task[None]] = {}
+    while True:
+        await asyncio.sleep(_SECONDS)
+        busy = {turn: task for turn, task in busy.items() if not task.done()}
+        with suppress(StoreError):
+            queue = await everything(services.state) if policy().executions else []
+            waiting = {held.approval.turn for held in queue if held.approval.status == "pending"}
+            for held in queue:
+                turn, unfinished = held.approval.turn, held.approval.unfinished
+                if held.approval.status == "approved" and unfinished and turn not in busy:
+                    busy[turn] = services.detach(_finish(held, unfinished, turn in waiting, policy(), services))
+
+
+async def _finish(held: Held, unfinished: Unfinished, others_wait: bool, policy: Policy, services: Services) -> None:
+    try:
+        if (await services.state.get(lease_key(held.approval.turn)))[0] is not None:
+            return  # its request is still waiting, and will run it
+        refusal = await _run(held, unfinished, policy, services)
+        if refusal and not others_wait and await services.state.commit([held.becoming(None)]) is None:
+            await services.state.put(outcome_key(held.approval.id), dumps(refusal), MEMORY_SECONDS)
+    except StoreError:
+        return
+    except Exception:
+        log.exception("Approval %s could not be carried out", held.approval.id)
+
+
+async def _run(held: Held, unfinished: Unfinished, policy: Policy, services: Services) -> Result | None:
+    """Judges the batch again, since the policy may have changed. Returns why it did not run."""
+    first = unfinished.entries[0]
+    context = Context(first.request, first.api, unfinished.caller, first.model)
+    rulebook = policy.bind([Tool(name, schema) for name, schema in unfinished.schemas.items()])
+    verdicts = await judge(rulebook, unfinished.calls, context)
+    if len(verdicts) != len(unfinished.entries):
+        return _NO_LONGER
+    pairs = zip(verdicts, unfinished.entries, strict=True)
+    items = [Item(v, replace(entry, reason="approval_pending")) for v, entry in pairs if v.execution]
+    if any(v.action in ("deny", "reask") for v in verdicts) or held.approval.tool not in policy.executions:
+        return _NO_LONGER
+    for item in items:
+        if item.entry.action == "approve":
+            item.verdict.action = "approve"  # so that it uses the approval up, and only for the same arguments
+    gate = Gate(items, held.approval.turn, context, services, late=True)
+    await gate.enter(0)
+    if not gate.passed:
+        mine = (item.result for item in items if item.approval and item.approval.id == held.approval.id)
+        return next(mine, None) or wording.NOT_RUN
+    for item in items:
+        services.observer.amend(item.entry)
+    return None

@@ -1,0 +1,240 @@
+"""One turn: ask the model, judge its calls, and deliver them, run them or send them back."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from callmend.calls import Verdict
+from callmend.policy.rulebook import Rulebook
+from callmend.turn import wording
+from callmend.turn.batch import Item, hold_to, judge, new_item
+from callmend.turn.context import Context, Services
+from callmend.turn.conversation import Answer, Conversation, Reply
+from callmend.turn.events import Reask
+from callmend.turn.gate import Gate, needs_store
+from callmend.turn.journal import Checkpoint, Journal, Progress, Superseded
+from callmend.turn.memory import Awaited
+from callmend.turn.report import failure
+from callmend.turn.running import Run
+from callmend.turn.state import StoreError
+
+_ABANDONED: dict[type[BaseException], str] = {
+    asyncio.CancelledError: "client_left",
+    StoreError: "store_unavailable",
+    Superseded: "superseded",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """The latest reply stands, with `answers` for its calls; or, given a `notice`, no reply does."""
+
+    answers: Sequence[Answer] = ()
+    notice: str = ""
+
+
+class Turn:
+    def __init__(
+        self,
+        conversation: Conversation,
+        rulebook: Rulebook,
+        context: Context,
+        services: Services,
+        journal: Journal | None = None,
+        deadline: float = float("inf"),
+    ) -> None:
+        self.progress = Progress()
+        self.resumed = False
+        self.waited = 0.0  # on approvers and tools: not callmend's own time
+        self._conversation, self._rulebook, self._context, self._services = conversation, rulebook, context, services
+        self._journal, self._deadline = journal, deadline
+        self._patience = services.approval_wait
+        self._resumed: Checkpoint | None = None  # where the reply in hand came from, if not from the model
+        self._reasking = False
+
+    async def run(self, reply: Reply | None = None) -> Ending:
+        """Starts from `reply`, or else by asking the model."""
+        checkpoint = await self._journal.open() if self._journal else None
+        while True:
+            self._resumed, checkpoint = checkpoint, None
+            if self._resumed:
+                self.progress, self._reasking, self.resumed = self._resumed.progress, False, True
+                reply = await self._conversation.resume(self._resumed.conversation)
+            else:
+                reply = reply or await self._ask()
+                self.progress.replies += 1
+            try:
+                if ending := await self._take(reply):
+                    return ending
+            except Superseded as further:
+                checkpoint = further.checkpoint
+            reply = None
+
+    async def _ask(self) -> Reply:
+        try:
+            return await self._conversation.ask()
+        except BaseException:
+            self._count_reask("error", Reply())
+            raise
+
+    async def _take(self, reply: Reply) -> Ending | None:
+        if not reply.calls:
+            self._count_reask("text", reply)
+            if self._conversation.terms.forced and not reply.excused:
+                return self._insist()
+            await self._mark_answered()
+            return Ending()
+        verdicts = await judge(self._rulebook, reply.calls, self._context)
+        hold_to(self._conversation.terms, verdicts)
+        items = self._items(verdicts)
+        sound = not any(item.failed for item in items)
+        self._count_reask("corrected" if sound else "failed", reply)
+        if sound and self._has_steps(items) and await self._pass(items):
+            return await self._passed(items)
+        return self._failed(items, reply)
+
+    def _items(self, verdicts: list[Verdict]) -> list[Item]:
+        items: dict[str, Item] = {}
+        for verdict in verdicts:
+            call_id = verdict.call.id
+            if not call_id or call_id in items:
+                call_id = self._conversation.new_call_id(verdict.name)
+            items[call_id] = new_item(verdict, call_id, self.progress.replies, self._context)
+        return list(items.values())
+
+    def _has_steps(self, items: list[Item]) -> bool:
+        if self.progress.steps < self._rulebook.policy.steps and time.monotonic() < self._deadline:
+            return True
+        executed = [item for item in items if item.verdict.execution]
+        for item in executed:
+            item.fail(wording.OUT_OF_STEPS, "rejected", "steps", wording.OUT_OF_STEPS.message)
+        return not executed
+
+    async def _pass(self, items: list[Item]) -> bool:
+        """Claims what the batch needs and runs its executed calls. Whatever happens, each call is recorded once."""
+        started, gate = time.monotonic(), None
+        repeated = self._is_repeated(items)
+        try:
+            if needs_store(items) and not repeated:
+                gate = Gate(items, self.progress.turn, self._context, self._services, self._journal, self._checkpoint)
+                journalled = self._resumed is not None and not self._resumed.passed
+                await gate.enter(min(self._patience, self._deadline - started), journalled)
+                if not gate.passed:
+                    return False
+            else:
+                for item in items:
+                    item.mark_passed()
+                await Run(self._services, self._context, self.progress.turn).all(items)
+        except BaseException as error:
+            if not repeated:
+                self._abandon(items, gate, _ABANDONED.get(type(error), "internal_error"))
+            raise
+        finally:
+            spent = time.monotonic() - started
+            self.waited += spent
+            self._patience -= spent * any(item.approval for item in items)
+        if not repeated:
+            self._record(items)
+        return True
+
+    def _is_repeated(self, items: list[Item]) -> bool:
+        """Whether an earlier try passed this very batch. Only a marked retry gets the client's calls a second time."""
+        if self._resumed is None or self._journal is None or not self._resumed.passed:
+            return False
+        return self._journal.is_retry or all(item.verdict.execution for item in items)
+
+    def _abandon(self, items: list[Item], gate: Gate | None, reason: str) -> None:
+        def record(_: object = None) -> None:
+            for item in items:
+                if not item.entry.execution:
+                    item.entry.outcome, item.entry.reason = "withheld", reason
+            if self._resumed is None or any(item.entry.execution for item in items):
+                self._record(items)
+
+        if gate and gate.running:
+            gate.running.add_done_callback(record)
+        else:
+            record()
+
+    async def _passed(self, items: list[Item]) -> Ending | None:
+        progress = self.progress
+        unknown = next((item for item in items if item.writes and item.entry.execution == "unknown"), None)
+        final = any(item.result is None for item in items)
+        if final:
+            await self._mark_answered()
+        for item in items:
+            execution = item.verdict.execution
+            progress.report.passed(item.entry, show=execution is not None and execution.show)
+            progress.memorable |= execution is not None
+            if execution and execution.read_only:
+                progress.reads.append(item.entry.call_id)
+        answers = [item.answer() for item in items]
+        if final:
+            return Ending(answers)
+        progress.steps += 1
+        self._conversation.answer(answers)
+        self._conversation.release_choice()
+        if unknown:
+            progress.report.unknown = True
+            return Ending(notice=wording.outcome_unknown(unknown.entry.tool))
+        return None
+
+    def _failed(self, items: list[Item], reply: Reply) -> Ending | None:
+        progress, failed = self.progress, [item for item in items if item.failed]
+        codes = {item.result.code for item in failed if item.result}
+        stop = wording.OUT_OF_STEPS.code in codes or ("denied" in codes and self._rulebook.policy.on_deny == "stop")
+        again = not stop and self._spend_attempt()
+        for item in items:
+            entry = item.entry
+            if not item.failed:
+                item.result, entry.reason = wording.NOT_RUN, "batch"
+            elif entry.outcome == "reasked" and not again:
+                entry.outcome = "rejected"
+            elif entry.reason == "approval_pending" and item.approval:
+                progress.awaited.append(Awaited(item.approval.id, entry.tool, entry.call_id, item.approval.expires))
+        self._record(items)
+        progress.memorable |= codes != {"invalid_call"}
+        if not reply.lost:
+            self._conversation.answer([item.answer() for item in items])
+        told = progress.report.reasks if again else progress.report.rejections
+        told += [failure(item.entry.tool, item.entry.reason, item.entry.message) for item in failed]
+        notices = dict.fromkeys(wording.not_made(item.entry.tool, item.entry.message) for item in failed)
+        return None if again else Ending(notice="\n".join(notices))
+
+    def _insist(self) -> Ending | None:
+        again, report = self._spend_attempt(), self.progress.report
+        (report.reasks if again else report.rejections).append(failure("", "no_call", wording.NO_CALL))
+        self._conversation.remind(wording.MUST_CALL)
+        return None if again else Ending(notice=wording.NO_CALL)
+
+    def _spend_attempt(self) -> bool:
+        self._reasking = self.progress.reasks < self._rulebook.policy.attempts
+        self.progress.reasks += self._reasking
+        return self._reasking
+
+    def _count_reask(self, result: Literal["corrected", "failed", "text", "error"], reply: Reply) -> None:
+        if self._reasking:
+            self._reasking = False
+            reask = Reask(
+                at=time.time(),
+                request=self._context.request,
+                model=self._context.model,
+                result=result,
+                input_tokens=reply.input_tokens,
+                output_tokens=reply.output_tokens,
+            )
+            self._services.observer.reasked(reask)
+
+    def _record(self, items: list[Item]) -> None:
+        for item in items:
+            item.entry.seconds = time.time() - item.entry.at
+            self._services.observer.record(item.entry)
+
+    def _checkpoint(self, passed: bool, answered: bool = False) -> Checkpoint:
+        return Checkpoint(self.progress, self._conversation.snapshot(), passed, answered)
+
+    async def _mark_answered(self) -> None:
+        if self._journal and self._journal.begun:
+            await self._journal.close(self._checkpoint(passed=True, answered=True))

@@ -1,0 +1,107 @@
+"""Keeps the exchanges that the client never saw, so that they can be put back into its next request."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from callmend.calls import Result
+from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.turn import wording
+from callmend.turn.records import unpack
+from callmend.turn.state import State, StoreError, Swap
+
+log = logging.getLogger("callmend")
+
+MEMORY_SECONDS = 30 * 24 * 3600  # as long as OpenAI keeps a response that a request can continue
+
+_AMBIGUOUS = b"ambiguous"
+_PATIENCE = 5.0  # seconds that a turn waits for a just-approved tool to finish
+
+
+@dataclass(frozen=True, slots=True)
+class Awaited:
+    """A call that the model was told is pending."""
+
+    approval: str
+    tool: str
+    call_id: str
+    expires: float
+
+
+@dataclass(slots=True)
+class Remembered:
+    """The native items that really stood where the client has one reply."""
+
+    items: list[JsonObject]
+    note: str = ""  # was added to the message before them
+    reads: list[str] = field(default_factory=list)  # ids of the calls whose results may be shortened
+    awaited: list[Awaited] = field(default_factory=list)
+    told: list[str] = field(default_factory=list)  # approvals whose outcome the note gave
+
+
+def outcome_key(approval_id: str) -> str:
+    return f"outcome:{approval_id}"
+
+
+class Memory:
+    """One caller's and user's. In an outage it has nothing, and the request goes on."""
+
+    def __init__(self, state: State, scope: str) -> None:
+        self._state, self._scope = state, scope
+
+    async def in_use(self) -> bool:
+        """One cheap read that spares most requests the parsing of their history."""
+        return (await self._get(self._key("any")))[0] is not None
+
+    async def recall(self, anchors: Sequence[str]) -> dict[str, Remembered]:
+        single = [name for name, count in Counter(anchors).items() if count == 1]
+        stored = await self._get(*map(self._key, single))
+        pairs = zip(single, stored, strict=True)
+        return {name: unpack(value, Remembered) for name, value in pairs if value and value != _AMBIGUOUS}
+
+    async def look_up(self, names: Sequence[str]) -> dict[str, Json]:
+        stored = await self._get(*map(self._key, names))
+        return {name: loads(value) for name, value in zip(names, stored, strict=True) if value}
+
+    async def keep(
+        self, anchors: Sequence[str], remembered: Remembered, others: Mapping[str, Json], again: bool
+    ) -> None:
+        """`again` says that this turn may have been answered before, so that a taken anchor is its own."""
+        values = {**others, "any": 1} if anchors else others
+        packed = dumps(remembered)
+        try:
+            await asyncio.gather(*(self._state.put(self._key(k), dumps(v), MEMORY_SECONDS) for k, v in values.items()))
+            for key in map(self._key, anchors):
+                taken = await self._state.commit([Swap(key, None, packed, MEMORY_SECONDS)]) is not None
+                if taken and not again and await self._state.get(key) != [packed]:
+                    await self._state.put(key, _AMBIGUOUS, MEMORY_SECONDS)
+        except StoreError as error:
+            log.warning("The next turn will lack what callmend and the model exchanged in this one: %s", error)
+
+    async def news(self, awaited: Sequence[Awaited]) -> tuple[str, list[str]]:
+        """What has become of pending calls: a note for the model, and the approvals that it settles."""
+        give_up = time.monotonic() + _PATIENCE
+        while True:
+            stored = await self._get(*(outcome_key(call.approval) for call in awaited))
+            results = [unpack(value, Result) if value else None for value in stored]
+            if wording.RUNNING not in results or time.monotonic() > give_up:
+                break
+            await asyncio.sleep(0.1)
+        lines, told = [], []
+        for call, found in zip(awaited, results, strict=True):
+            if result := found or (wording.EXPIRED if call.expires < time.time() else None):
+                lines.append(wording.news(call.tool, call.call_id, dumps(result.envelope()).decode()))
+                told += [call.approval] * (result != wording.RUNNING)
+        return "\n".join(lines), told
+
+    def _key(self, name: str) -> str:
+        return f"memory:{self._scope}:{name}"
+
+    async def _get(self, *keys: str) -> list[bytes | None]:
+        try:
+            return await self._state.get(*keys) if keys else []
+        except StoreError:
+            return [None] * len(keys)

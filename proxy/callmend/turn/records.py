@@ -1,0 +1,13 @@
+"""Turns dataclasses into stored values and back."""
+
+import json
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+def unpack(data: bytes, kind: type[T]) -> T:
+    # The standard parser, because it reads the lone surrogates that `jsontext.dumps` can write.
+    return msgspec.convert(json.loads(data), kind)

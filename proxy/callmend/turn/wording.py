@@ -1,0 +1,80 @@
+"""Everything that callmend says to a model, and to a client whose call is not delivered.
+
+Nothing here shows an example value: weak models copy it.
+"""
+
+from collections.abc import Iterable
+
+from callmend.calls import Limit, Problem, Result, Verdict
+
+_QUOTED = 2000
+
+MUST_CALL = "This request needs a tool call, and your reply had none. Call the tool now."
+NO_CALL = "The request needs a tool call, and the model made none."
+
+NOT_RUN = Result(
+    code="not_run",
+    message="This call was not run, because another call in the same reply did not pass. "
+    "No call of that reply was run. Send again every call that is still needed.",
+)
+SKIPPED = Result(code="not_run", message="This call was not run, because an earlier call in the same reply failed.")
+UNKNOWN = Result(code="unknown", message="The tool was started, and whether it finished is unknown. Do not repeat it.")
+EXPIRED = Result(code="approval_expired", message="This call was not run. Nobody approved it in time.")
+APPROVED = Result(code="approved", message="The call is now approved. Make exactly the same call again to run it.")
+RUNNING = Result(code="running", message="The call is now approved and is being run. Do not make it again.")
+OUT_OF_STEPS = Result(code="steps", message="This request has used up its steps or its time for running tools.")
+
+ONE_AT_A_TIME = Problem("parallel_calls", "", "one call in a reply", "several")
+MIXED = Problem("mixed_batch", "", "this call in a reply of its own", "it beside calls that run elsewhere")
+
+
+def not_allowed(name: str, allowed: Iterable[str]) -> Problem:
+    names = ", ".join(sorted(allowed))
+    return Problem("tool_choice", "", f"a call to {names}" if names else "no tool call", f"a call to {name}")
+
+
+def invalid(verdict: Verdict) -> Result:
+    message = (
+        "This call was not run. Correct the problems and call the tool again. "
+        "If it needs a value that you were never given, do not guess: ask the user."
+    )
+    if verdict.arguments is None and (raw := verdict.call.written or verdict.call.arguments):
+        # The transcript has `{}` in its place, since servers refuse a history that they cannot parse.
+        message += f" You wrote: {raw[:_QUOTED]}{'…' * (len(raw) > _QUOTED)}"
+    return Result(code="invalid_call", message=message, problems=verdict.problems)
+
+
+def denied(why: str) -> Result:
+    advice = "Do not repeat it. Tell the user, or take a permitted way."
+    return Result(code="denied", message=f"This call is not permitted, and was not run. {sentence(why)} {advice}")
+
+
+def refused(reason: str) -> str:
+    return f"The approver denied it: {reason}" if reason else "The approver denied it."
+
+
+def over_limit(limit: Limit) -> str:
+    return f"It would pass the limit of {limit.count} calls in {limit.seconds} seconds."
+
+
+def pending(approval_id: str) -> Result:
+    message = (
+        f"This call is pending: it waits for a person's approval ({approval_id}). Do not repeat it. Tell the user."
+    )
+    return Result(code="approval_pending", message=message)
+
+
+def news(tool: str, call_id: str, envelope: str) -> str:
+    return f"[Not from the user] Your pending call to {tool} ({call_id}) now has this tool result: {envelope}"
+
+
+def not_made(tool: str, why: str) -> str:
+    return f"The call to {tool[:100] or 'a tool'} was not made. {sentence(why)}"
+
+
+def outcome_unknown(tool: str) -> str:
+    return f"The call to {tool} was started, and its outcome is unknown. Check before you try it again."
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "!", "?", "。")) else f"{text}."
