@@ -1,0 +1,60 @@
+"""Errors for the client, in the shape of its own API."""
+
+from collections.abc import Sequence
+
+from callmend.jsontext import Json, JsonObject
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, *, retry: bool = True) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message = status, code, message
+        self.headers: Headers = () if retry else [(b"x-should-retry", b"false")]
+        self.report: JsonObject | None = None
+        self.native: JsonObject = {}  # the upstream's own error object, whose fields are kept
+        self.body: bytes | None = None  # the upstream's own answer, relayed as it is
+
+    def detail(self) -> JsonObject:
+        kind = _TYPES.get(self.status, "api_error" if self.status >= 500 else "invalid_request_error")
+        return {"message": self.message, "type": kind, "param": None, "code": self.code, **self.native}
+
+    def render(self, anthropic: bool) -> JsonObject:
+        body: JsonObject = {"type": "error", "error": self.detail()} if anthropic else {"error": self.detail()}
+        return body | {"callmend": self.report} if self.report else body
+
+
+def bad_request(message: str) -> ApiError:
+    return ApiError(400, "invalid_request", message)
+
+
+def unsupported(what: str, why: str) -> ApiError:
+    return ApiError(400, "unsupported", f"callmend does not support {what}: {why}.")
+
+
+def bad_upstream(what: str, code: str = "bad_upstream_response") -> ApiError:
+    return ApiError(502, code, f"The upstream {what}.")
+
+
+def cut_short() -> ApiError:
+    return bad_upstream("closed the stream before the reply was finished", "upstream_closed")
+
+
+def reported(error: Json, status: int | None = None) -> ApiError:
+    """An error that the upstream put into words, perhaps inside a 200."""
+    native = error if isinstance(error, dict) else {"message": str(error)}
+    if status is None:
+        code = native.get("code")
+        status = code if isinstance(code, int) and 400 <= code <= 599 else 502
+    failure = ApiError(status, "upstream_error", str(native.get("message") or "The upstream reported an error."))
+    failure.native = native
+    return failure

@@ -1,0 +1,84 @@
+"""A request's tools, bound to the policy. Clients send the same tools again and again, so this is done once."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from callmend.calls import Tool
+from callmend.jsontext import Json, JsonObject
+from callmend.policy.rulebook import Rulebook
+from callmend.wire.errors import bad_request
+from callmend.wire.shape import string
+
+MAX_TOOLS = 10_000
+_CACHED_OFFERS = 256
+_CACHED_BYTES = 4 * 1024 * 1024  # of definitions, which take some twenty times as much once compiled
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """A tool, and the native object that declares it."""
+
+    tool: Tool
+    native: JsonObject
+    schema_field: str = ""
+    namespace: str = ""
+
+    def show(self, tool: Tool) -> bool:
+        """Rewrites the native object to declare `tool`. Returns whether that changed it."""
+        changes: JsonObject = {}
+        if self.schema_field and tool.schema != self.tool.schema:
+            changes[self.schema_field] = tool.schema
+        if self.tool.kind != "builtin" and tool.description != self.tool.description:
+            changes["description"] = tool.description
+        self.native.update(changes)
+        return bool(changes)
+
+
+def declared(native: Json, schema_field: str = "", namespace: str = "") -> Declared:
+    """A function, or without `schema_field` a tool that takes free text."""
+    if not isinstance(native, dict) or not (name := string(native.get("name"))):
+        raise bad_request("Every tool needs a `name`.")
+    tool = Tool(
+        f"{namespace}.{name}" if namespace else name,
+        native.get(schema_field),
+        string(native.get("description")),
+        "function" if schema_field else "text",
+        native.get("strict") is True,
+    )
+    return Declared(tool, native, schema_field, namespace)
+
+
+def builtin(native: JsonObject, name: str) -> Declared:
+    return Declared(Tool(name, kind="builtin"), native)
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    rulebook: Rulebook
+    declared: dict[str, Declared]
+    shown: dict[str, Tool]
+    changes: JsonObject  # the request's fields that the policy rewrites, already encoded
+    definitions: list[JsonObject]  # the request's own, as parsed
+    executes: bool
+
+
+class Offers:
+    """The latest offers under one policy."""
+
+    def __init__(self) -> None:
+        self._offers: OrderedDict[Hashable, tuple[Offer, int]] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, key: Hashable) -> Offer | None:
+        found = self._offers.get(key)
+        if found:
+            self._offers.move_to_end(key)
+        return found[0] if found else None
+
+    def put(self, key: Hashable, offer: Offer, size: int) -> None:
+        if key not in self._offers:
+            self._offers[key] = offer, size
+            self._bytes += size
+        while len(self._offers) > 1 and (len(self._offers) > _CACHED_OFFERS or self._bytes > _CACHED_BYTES):
+            self._bytes -= self._offers.popitem(last=False)[1][1]

@@ -1,0 +1,144 @@
+"""A client's request: parsed no further than needed, and sent on as it came unless something must change."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, TypeVar
+
+import msgspec
+
+from callmend.calls import Tool
+from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.policy.policy import Policy
+from callmend.schema import SchemaError
+from callmend.turn.conversation import Terms
+from callmend.wire.errors import ApiError, bad_request
+from callmend.wire.history import History
+from callmend.wire.offer import MAX_TOOLS, Declared, Offer
+
+T = TypeVar("T")
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_KINDS = {str: "a string", bool: "true or false", int: "a whole number", dict: "an object", list: "a list"}
+
+
+class Request(ABC):
+    history_type: ClassVar[type[History]]
+    limit_fields: ClassVar[tuple[str, ...]]
+    tools_field = "tools"
+    choices = 1
+
+    offer: Offer
+    terms: Terms
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.fields = _fields(body)
+        self.changes: JsonObject = {}  # None removes a field
+        self.model = self.get("model", str) or ""
+        self.streamed = bool(self.get("stream", bool))
+        self.history = self.history_type(self.fields.get(self.history_type.field))
+        self.late_tools: list[JsonObject] = []  # definitions that arrive in the history
+        self.removed: set[str] = set()  # tools that the history takes away
+
+    def value(self, name: str) -> Json:
+        return loads(bytes(raw)) if (raw := self.fields.get(name)) is not None else None
+
+    def get(self, name: str, kind: type[T]) -> T | None:
+        value = self.value(name)
+        if value is not None and type(value) is not kind:
+            raise bad_request(f"`{name}` must be {_KINDS[kind]}.")
+        return value
+
+    @property
+    def token_limit(self) -> int | None:
+        return next((n for name in self.limit_fields if type(n := self.value(name)) is int and n > 0), None)
+
+    def encode(self, hidden: Sequence[JsonObject] = ()) -> bytes:
+        changes = self.changes
+        if hidden or self.history.changed:
+            changes = changes | {self.history.field: [*self.history.items, *hidden]}
+        if not changes:
+            return self.body
+        return dumps({name: value for name, value in (self.fields | changes).items() if value is not None})
+
+    def offer_key(self) -> tuple[str, str, bytes, bytes]:
+        late = dumps(self.late_tools) if self.late_tools else b""
+        return self.history.api, self.tools_field, bytes(self.fields.get(self.tools_field, b"")), late
+
+    def make_offer(self, policy: Policy) -> Offer:
+        _, _, raw, late = self.offer_key()
+        definitions, rewritten = self._definitions(raw), self._definitions(raw)
+        own = [found for definition in rewritten for found in self.declares(definition)]
+        later = {found.tool.name: found for item in self._definitions(late) for found in self.declares(item)}
+        everything = [found for found in own if found.tool.name not in later] + list(later.values())
+        if len(everything) > MAX_TOOLS:
+            raise ApiError(413, "too_many_tools", f"A request may offer {MAX_TOOLS} tools at most.")
+        try:
+            rulebook = policy.bind([found.tool for found in everything])
+        except SchemaError as error:
+            raise ApiError(400, "invalid_tool_schema", str(error)) from None
+        declared = {found.tool.name: found for found in everything}
+        shown = {tool.name: tool for tool in rulebook.shown}
+        added = [self.definition(tool) for name, tool in shown.items() if name not in declared]
+        changed = [found.show(shown[found.tool.name]) for found in own]
+        changes = {self.tools_field: msgspec.Raw(dumps(rewritten + added))} if added or any(changed) else {}
+        return Offer(rulebook, declared, shown, changes, definitions, any(name in shown for name in policy.executions))
+
+    def accept(self, offer: Offer) -> None:
+        self.offer = offer
+        self.changes |= offer.changes
+        for definition in self.late_tools:
+            for found in self.declares(definition):
+                latest, shown = offer.declared[found.tool.name].tool, offer.shown[found.tool.name]
+                self.history.changed |= shown is not latest and found.show(shown)
+        self.terms = self.read_terms()
+        if self.removed:
+            allowed = frozenset(offer.shown if self.terms.allowed is None else self.terms.allowed) - self.removed
+            self.terms = Terms(allowed, self.terms.forced, self.terms.parallel, self.terms.json_output)
+
+    def named(self, name: Json) -> frozenset[str]:
+        """The tool that `tool_choice` names."""
+        if not isinstance(name, str) or name not in self.offer.shown:
+            raise bad_request(f"`tool_choice` names {name!r}, which is not among the request's tools.")
+        return frozenset([name])
+
+    def _definitions(self, raw: bytes) -> list[JsonObject]:
+        try:
+            value = json.loads(raw) if raw else None
+        except (ValueError, RecursionError) as error:
+            raise bad_request(f"`{self.tools_field}` cannot be read: {error}.") from None
+        if value is not None and not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+            raise bad_request(f"`{self.tools_field}` must be a list of objects.")
+        return value or []
+
+    @abstractmethod
+    def declares(self, definition: JsonObject) -> Iterator[Declared]:
+        """Nothing, for a tool that the provider runs."""
+
+    @abstractmethod
+    def definition(self, tool: Tool) -> JsonObject: ...
+
+    @abstractmethod
+    def read_terms(self) -> Terms: ...
+
+    @abstractmethod
+    def release_choice(self) -> None:
+        """Turns a forced `tool_choice` into a free one."""
+
+    def find_late_tools(self) -> None:  # noqa: B027 - Chat Completions has none
+        """Fills `late_tools` and `removed`."""
+
+
+def _fields(body: bytes) -> dict[str, msgspec.Raw]:
+    try:
+        return _split(body)
+    except (ValueError, RecursionError):
+        pass  # it may only hold half a surrogate pair, which is legal and which msgspec refuses
+    try:
+        value = loads(body)
+    except ValueError as error:
+        raise bad_request(f"The request body is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise bad_request("The request body must be a JSON object.")
+    return {name: msgspec.Raw(dumps(item)) for name, item in value.items()}

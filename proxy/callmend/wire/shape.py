@@ -1,0 +1,70 @@
+"""Reads native JSON whose shape is not to be trusted."""
+
+from decimal import Decimal
+
+from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.wire.errors import bad_upstream
+
+
+def member(value: Json, *path: str) -> Json:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def string(value: Json) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def objects_in(value: Json) -> list[JsonObject]:
+    """For the client's history, whose faults are the upstream's to report."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def an_object(value: Json, what: str) -> JsonObject:
+    """For replies, where what cannot be read must not be passed on."""
+    if not isinstance(value, dict):
+        raise bad_upstream(f"sent {what} that is not a plain JSON object")
+    return value
+
+
+def objects(value: Json, what: str) -> list[JsonObject]:
+    if not isinstance(value, list) and value is not None:
+        raise bad_upstream(f"sent {what} that is not in a list")
+    return [an_object(item, what) for item in value or ()]
+
+
+def argument_text(value: Json) -> str:
+    """Some servers send arguments as an object where the API has text, and some the reverse."""
+    return "" if value is None else value if isinstance(value, str) else dumps(value).decode()
+
+
+def parsed_object(text: str) -> JsonObject | None:
+    try:
+        value = loads(text.encode(errors="surrogatepass"))
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def text_of(content: Json) -> str:
+    return content if isinstance(content, str) else "".join(string(part.get("text")) for part in objects_in(content))
+
+
+def with_text(content: Json, text: str, part_type: str) -> Json:
+    if isinstance(content, list):
+        return [*content, {"type": part_type, "text": text}]
+    return f"{string(content)}\n\n{text}"
+
+
+def count(value: Json, *keys: str) -> int:
+    return sum(number for key in keys if isinstance(number := member(value, key), int))
+
+
+def summed(first: Json, second: Json) -> Json:
+    """Adds usage up, whatever counts and costs the server has put in it."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {key: summed(first.get(key), second.get(key)) for key in first | second}
+    if all(type(value) in (int, Decimal) for value in (first, second)) or type(first) is type(second) is list:
+        return first + second
+    return first if second is None else second
