@@ -1,0 +1,207 @@
+"""A Chat Completions stream: one id, one role, one finish and one usage, however many attempts it takes."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from callmend.jsontext import Json, JsonObject
+from callmend.repair.text import Scanner
+from callmend.wire.chat.assembly import Calls, merged
+from callmend.wire.errors import ApiError, bad_upstream, cut_short, reported
+from callmend.wire.shape import an_object, objects
+from callmend.wire.sse import frame
+from callmend.wire.stream import Event, Stream, Text
+
+CALL_FIELDS = ("tool_calls", "function_call")
+_IDENTITY = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
+
+
+@dataclass(slots=True)
+class _Incoming:
+    """One choice of the attempt in hand."""
+
+    scanner: Scanner | None
+    text: Text = field(default_factory=Text)
+    calls: Calls = field(default_factory=Calls)
+    others: dict[str, list[Json]] = field(default_factory=dict)
+    repeated: JsonObject = field(default_factory=dict)  # a whole message, which some servers add to a chunk
+    finish: Json = None
+    finished_by: tuple[Event, JsonObject] | None = None
+    wrote: bool = False
+
+    def message(self) -> JsonObject:
+        message = {key: merged(values) for key, values in self.others.items()}
+        if self.text.came or "content" not in message:
+            message["content"] = "".join(self.text.came) or None
+        calls = self.calls.natives()
+        found = {"tool_calls": calls} if calls else {key: self.repeated.get(key) for key in CALL_FIELDS}
+        return message | {"role": "assistant"} | {key: value for key, value in found.items() if value}
+
+
+@dataclass(slots=True)
+class _Outgoing:
+    """One choice as the client has it."""
+
+    has_role: bool = False
+    has_text: bool = False
+    incoming: _Incoming | None = None
+
+
+class ChatStream(Stream):
+    def __init__(self, new_scanner: Callable[[], Scanner | None], model: str) -> None:
+        super().__init__(new_scanner)
+        self.offset = 0  # a re-ask has one choice, which stands for this one of the client's
+        self._model = model
+        self._identity: JsonObject = {}
+        self._outgoing: dict[int, _Outgoing] = {}
+        self._usage_chunk: Event | None = None
+
+    def begin(self) -> None:
+        super().begin()
+        self._incoming: dict[int, _Incoming] = {}
+        self._usage: Json = None
+
+    def take(self, event: Event, name: bytes) -> None:
+        chunk = event.value
+        if chunk.get("error") or name == b"error":
+            raise reported(chunk.get("error") or chunk)
+        if not self._identity and chunk.get("id"):
+            self.identify(chunk)
+        choices, usage = objects(chunk.get("choices"), "a choice"), chunk.get("usage")
+        kept = [shown for choice in choices if (shown := self._choice(choice, event)) is not None]
+        if usage:
+            self._usage = usage
+            if not any(choice.get("finish_reason") or choice.get("delta") for choice in choices):
+                self._usage_chunk = event
+                return
+        if kept or not (choices or usage):
+            changes: JsonObject = {"choices": kept} if choices and kept != choices else {}
+            if usage:
+                changes["usage"] = None
+            if chunk.get("id") and chunk["id"] != self._identity["id"]:
+                changes["id"] = self._identity["id"]
+            self.out.append(frame(chunk | changes if changes else event.raw))
+
+    def _choice(self, choice: JsonObject, event: Event) -> JsonObject | None:
+        """What the client may see of one choice now."""
+        index, finish = choice.get("index") or 0, choice.get("finish_reason")
+        if not isinstance(index, int):
+            raise bad_upstream("sent a choice whose index is not a number")
+        if finish == "error" or choice.get("error"):
+            raise reported(choice.get("error") or "The upstream ended the reply with an error.")
+        incoming = self._incoming.get(index) or self._open(index)
+        shown = choice | {"index": index + self.offset} if self.offset else choice
+        if "message" in choice:
+            incoming.repeated = an_object(choice["message"] or {}, "a message")
+            shown = shown | {"message": {k: v for k, v in incoming.repeated.items() if k not in CALL_FIELDS}}
+        delta = an_object(choice.get("delta") or {}, "a delta")
+        kept = self._delta(delta, incoming, self._outgoing[index + self.offset])
+        if finish:
+            # Some gateways put `stop` on every chunk, also after the one that said why the reply really ended.
+            incoming.finish = finish if finish != "stop" else incoming.finish or finish
+            incoming.finished_by, shown = (event, shown), shown | {"finish_reason": None}
+        if kept == delta and not finish:
+            return shown
+        return shown | {"delta": kept} if any(kept.values()) else None
+
+    def _open(self, index: int) -> _Incoming:
+        incoming = self._incoming[index] = _Incoming(self._new_scanner())
+        self._outgoing.setdefault(index + self.offset, _Outgoing()).incoming = incoming
+        return incoming
+
+    def _delta(self, delta: JsonObject, incoming: _Incoming, outgoing: _Outgoing) -> JsonObject:
+        kept: JsonObject = {}
+        for key, value in delta.items():
+            if key == "content" and isinstance(value, str):
+                kept[key] = value and _parted(incoming.text.feed(value, incoming.scanner), incoming, outgoing)
+            elif value is None:
+                kept[key] = None
+            elif key in CALL_FIELDS:
+                for part in objects(value, "a call") if key == "tool_calls" else [{"function": value}]:
+                    incoming.calls.add(part)
+            elif key != "role":
+                kept[key] = value
+                incoming.others.setdefault(key, []).append(value)
+            elif not outgoing.has_role:
+                kept[key], outgoing.has_role = value, True
+        return kept
+
+    def whole(self, partial: bool = False) -> JsonObject:
+        finished = all(incoming.finish for incoming in self._incoming.values())
+        if not partial and not (self._incoming and (finished or self.ended)):
+            raise cut_short()
+        choices = [
+            {"index": index, "message": incoming.message(), "finish_reason": incoming.finish}
+            for index, incoming in sorted((self._incoming or {0: _Incoming(None)}).items())
+        ]
+        return {**self._identity, "object": "chat.completion", "choices": choices, "usage": self._usage}
+
+    def identify(self, reply: JsonObject) -> None:
+        if not self._identity:
+            made_up = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": self._model}
+            self._identity = made_up | {key: reply[key] for key in _IDENTITY if reply.get(key)}
+            self._identity["object"] = "chat.completion.chunk"
+
+    def show_rest(self, index: int, message: JsonObject) -> None:
+        """Sends what `message` has that the client has not seen."""
+        outgoing = self._outgoing.setdefault(index, _Outgoing())
+        incoming, outgoing.incoming = outgoing.incoming, None
+        delta = {} if incoming else {k: v for k, v in message.items() if v and k not in ("role", "content")}
+        incoming = incoming or _Incoming(None)
+        if isinstance(text := message.get("content"), str) and (rest := text[sum(map(len, incoming.text.shown)) :]):
+            delta["content"] = _parted(rest, incoming, outgoing)
+        if delta:
+            self.send(index, delta)
+
+    def send(self, index: int, delta: JsonObject) -> None:
+        outgoing = self._outgoing.setdefault(index, _Outgoing())
+        delta, outgoing.has_role = delta if outgoing.has_role else {"role": "assistant"} | delta, True
+        self.out.append(frame(self._chunk([{"index": index, "delta": delta, "finish_reason": None}])))
+
+    def finished_by(self, number: int) -> Event | None:
+        """The chunk that ended a choice of this attempt, without the other choices and what was already shown."""
+        incoming = self._incoming.get(number)
+        if incoming is None or incoming.finished_by is None:
+            return None
+        event, choice = incoming.finished_by
+        delta = choice.get("delta") or {}
+        emptied = {"delta": {}, "logprobs": None} if any(delta.values()) else {"delta": delta}
+        return event.but({"choices": [choice | emptied]})
+
+    def finish_chunk(self, index: int, own: Event | None, reason: Json) -> Event:
+        """Made from the upstream's `own` where there is one, so that its other fields survive."""
+        own = own or Event(self._chunk([{"delta": {}}]))
+        choice = own.value["choices"][0] | {"index": index, "finish_reason": reason}
+        return own.but({"id": self._identity["id"], "choices": [choice]})
+
+    def close(self, finishes: list[Event], usage: Json, report: JsonObject | None) -> None:
+        chunks = [event.but({"usage": None}) if event.value.get("usage") else event for event in finishes]
+        if usage and self._usage_chunk is None and finishes[-1].value.get("usage"):
+            chunks[-1] = finishes[-1].but({"usage": usage})
+        elif usage:
+            last = self._usage_chunk or Event(self._chunk([]))
+            chunks.append(last.but({"id": self._identity["id"], "usage": usage, "choices": []}))
+        if report:
+            chunks[-1] = chunks[-1].but({"callmend": report})
+        self.out += [*(frame(chunk.data) for chunk in chunks), frame(b"[DONE]")]
+
+    def keep_alive(self) -> None:
+        # An empty delta: some clients fail on a comment, and some do not count one as a sign of life.
+        self.identify({})
+        self.send(self.offset, {})
+
+    def fail(self, error: ApiError) -> None:
+        self.out.append(frame(error.render(anthropic=False)))
+
+    def _chunk(self, choices: list[JsonObject]) -> JsonObject:
+        return self._identity | {"choices": choices}
+
+
+def _parted(text: str, incoming: _Incoming, outgoing: _Outgoing) -> str:
+    """Puts a blank line between the texts of two attempts."""
+    if incoming.wrote or not text:
+        return text
+    text = "\n\n" + text if outgoing.has_text else text
+    incoming.wrote = outgoing.has_text = True
+    return text
