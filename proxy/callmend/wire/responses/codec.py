@@ -1,0 +1,192 @@
+"""Reads Responses replies, and writes the history and the response that come of them."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from callmend.calls import Call, Problem
+from callmend.jsontext import JsonObject
+from callmend.turn.conversation import Answer
+from callmend.turn.loop import Ending
+from callmend.turn.memory import Awaited
+from callmend.wire.codec import Attempt, envelope, replayable_name
+from callmend.wire.errors import bad_upstream, reported
+from callmend.wire.faults import CUT_OFF
+from callmend.wire.parts import Kind, PartCodec, Placed
+from callmend.wire.responses import chain, items
+from callmend.wire.responses.request import ResponsesRequest
+from callmend.wire.responses.stream import ResponsesStream
+from callmend.wire.shape import objects, string
+
+
+class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
+    request_type = ResponsesRequest
+
+    def __init__(self, request: ResponsesRequest) -> None:
+        super().__init__(request)
+        self.stream = ResponsesStream(self.new_scanner, self.kind, self._as_asked)
+        self._upstream_remembers = True
+        self._answers: Sequence[Answer] = ()  # to the latest attempt
+
+    def new_call_id(self, name: str) -> str:
+        return f"call_{secrets.token_hex(12)}"
+
+    def blank(self) -> JsonObject:
+        head = {"id": items.invented_id("resp"), "object": "response", "created_at": int(time.time())}
+        return head | {"model": self.request.model, "status": "completed", "output": []}
+
+    def parse(self, whole: JsonObject) -> Attempt:
+        if "output" not in whole or "choices" in whole:
+            raise reported(whole["error"]) if whole.get("error") else bad_upstream("sent a reply with no `output`")
+        natives, status = objects(whole["output"], "an item"), whole.get("status")
+        calls = [self._call(item) for item in natives if self.kind(item) == "call"]
+        parts, found = self.scan(natives, calls)
+        self._answers = ()
+        if status == "failed" or whole.get("error"):
+            return Attempt(whole, parts, [], excused=True)
+        excused = any(self.kind(item) == "other" or _refuses(item) for item in natives)
+        return Attempt(whole, parts, calls, status not in (None, "completed"), excused, found=found)
+
+    def _call(self, item: JsonObject) -> Call:
+        call, toolbox = items.call_of(item), self.request.offer.rulebook.toolbox
+        if item.get("namespace") == item.get("name") and string(item.get("name")) in toolbox.tools:
+            call = replace(call, name=item["name"])  # a deferred tool is its own namespace
+        tool = toolbox.resolve(call.name)
+        if tool and (tool.kind == "builtin") != (item["type"] in items.BUILTINS):
+            return replace(call, problem=Problem("unknown_tool", "", "a tool called in its own way", item["type"]))
+        return replace(call, problem=CUT_OFF) if item.get("status") == "incomplete" else call
+
+    def kind(self, native: JsonObject) -> Kind:
+        return items.kind_of(native, self.request.hosted_shell)
+
+    def cleaned(self, native: JsonObject, clean: Callable[[str, bool], str], last: bool) -> JsonObject | None:
+        content = objects(native.get("content"), "a part of a message")
+        shown = [
+            part | {"text": clean(text, last and part is content[-1])} if (text := string(part.get("text"))) else part
+            for part in content
+        ]
+        if shown == content:
+            return native
+        return native | {"content": shown} if any(part.get("text") or part.get("refusal") for part in shown) else None
+
+    def call_part(self, answer: Answer) -> JsonObject:
+        call, native = answer.call, answer.call.native or {}
+        was = self._call(native) if native else None
+        if was and native["type"] in items.BUILTINS:
+            item = native if was.arguments == call.arguments else items.with_arguments(native, call.arguments)
+            return item | {"call_id": call.id}
+        kind = "custom_tool_call" if call.free_text else "function_call"
+        written = {"type": kind, "call_id": call.id, items.NAMED[kind]: call.arguments}
+        if was and (was.name, native["type"]) == (call.name, kind) and call.name in self.request.offer.shown:
+            item = native | written
+        else:
+            kept = {key: value for key, value in native.items() if key not in ("namespace", "arguments", "input")}
+            item = {"status": "completed"} | kept | written | self._identity(call.name)
+        own = was and was.id == call.id and native["type"] == kind
+        item = item if own else item | {"id": items.invented_id("ctc" if call.free_text else "fc")}
+        return item | {"status": "completed"} if item.get("status") not in (None, "completed") else item
+
+    def _identity(self, name: str) -> JsonObject:
+        found = self.request.offer.declared.get(name)
+        if found and found.namespace:
+            return {"namespace": found.namespace, "name": found.native["name"]}
+        return {"name": name if name in self.request.offer.shown else replayable_name(name)}
+
+    def text_part(self, text: str) -> JsonObject:
+        head = {"type": "message", "id": items.invented_id("msg"), "role": "assistant", "status": "completed"}
+        return head | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
+
+    def without_orphans(
+        self, attempt: Attempt, placed: Placed, set_aside: bool
+    ) -> Iterator[tuple[int | None, JsonObject]]:
+        kept, paired, follower_kept = {source for source, _ in placed}, set(), not set_aside
+        for source, native in reversed(list(enumerate(attempt.parts))):
+            if native is None or self.kind(native) != "reasoning":
+                follower_kept = source in kept
+            elif follower_kept:
+                paired.add(source)
+        return ((s, item) for s, item in placed if self.kind(item) != "reasoning" or s in paired)
+
+    def answer(self, answers: Sequence[Answer]) -> None:
+        super().answer(answers)
+        self._answers = answers
+
+    def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
+        reply = [items.as_input(item) for _, item in self.placed(attempt, answers)]
+        if not self.request.stored and any(map(_is_only_upstream, reply)):
+            # The upstream kept nothing for these ids to refer to.
+            reply = [{k: v for k, v in i.items() if k != "id" or i["type"] not in ("message", *items.NAMED)}
+                     for i in reply if not _is_only_upstream(i)]  # fmt: skip
+        return reply + self._outputs(answers)
+
+    def _outputs(self, answers: Sequence[Answer]) -> list[JsonObject]:
+        found = [item for a in answers if a.result for item in items.outputs(self.call_part(a), envelope(a))]
+        return sorted(found, key=lambda item: "role" in item)
+
+    def streamed_parts(self) -> list[JsonObject]:
+        return self.stream.output
+
+    def as_history(self, parts: list[JsonObject]) -> list[JsonObject]:
+        return parts
+
+    def response(self) -> JsonObject:
+        whole = self._as_asked(self.attempts[-1].whole) | {"output": self.visible}
+        if "output_text" in whole:
+            parts = (part for item in self.visible if item["type"] == "message" for part in item.get("content") or ())
+            whole["output_text"] = "".join(string(part.get("text")) for part in parts)
+        if self.request.streamed and "id" in self.stream.head:
+            whole["id"] = self.stream.head["id"]
+        if self.ending.notice:
+            whole |= {"status": "completed", "incomplete_details": None}
+        return whole | ({"usage": usage} if (usage := self.usage()) else {})
+
+    def close_stream(self, report: JsonObject | None) -> None:
+        self.stream.close(self.response() | ({"callmend": report} if report else {}))
+
+    def _as_asked(self, response: JsonObject) -> JsonObject:
+        """A response repeats its request, and the client must get its own back."""
+        return response | {
+            name: self.request.value(name) or _ABSENT.get(name) for name in self.request.changes if name in response
+        }
+
+    def wanted(self) -> list[str]:
+        return chain.wanted(self.request)
+
+    def adopt(self, stored: JsonObject, upstream_remembers: bool) -> list[Awaited]:
+        self._upstream_remembers = upstream_remembers
+        return chain.adopt(self.request, stored, upstream_remembers)
+
+    def to_keep(self, ending: Ending, awaited: Sequence[Awaited], changed: bool) -> JsonObject:
+        request = self.request
+        if not request.stored or not (changed or awaited or request.late_tools or not self._upstream_remembers):
+            return {}
+        referable = [item for item in self.visible if item.get("id") and self.kind(item) != "other"]
+        kept = {chain.item_name(item): item for item in referable}
+        return kept | {
+            chain.link_name(string(self.response().get("id"))): chain.link(request, *self._way_on(ending), awaited)
+        }
+
+    def _way_on(self, ending: Ending) -> tuple[str | None, list[JsonObject]]:
+        """The upstream's response to go on from, and the items that it lacks."""
+        last, answers = self.attempts[-1], self._answers if ending.notice else ending.answers
+        ids = [answer.call.id for answer in answers]
+        usable = len({c.id for c in last.calls if c.id in ids and items.is_replayable(c.native)}) == len(last.calls)
+        if not (self._upstream_remembers and usable and last.whole.get("id") and last.fault is None):
+            before = self.request.changes.get("previous_response_id", self.request.previous)
+            return before, [*self.request.history.items, *self.transcript(ending)]
+        known = {call.id for call in last.calls}
+        unknown = [items.as_input(self.call_part(answer)) for answer in answers if answer.call.id not in known]
+        notice = [{"role": "assistant", "content": ending.notice}] if ending.notice else []
+        return last.whole["id"], unknown + self._outputs(answers) + notice
+
+
+_ABSENT: JsonObject = {"tools": []}
+
+
+def _is_only_upstream(item: JsonObject) -> bool:
+    return item.get("type") == "reasoning" and not (item.get("encrypted_content") or item.get("content"))
+
+
+def _refuses(item: JsonObject) -> bool:
+    return item["type"] == "message" and any(p.get("type") == "refusal" for p in objects(item.get("content"), "a part"))

@@ -1,0 +1,112 @@
+"""The items of the Responses API: which of them are calls for the client, and how each is answered."""
+
+import secrets
+
+from callmend.calls import Call
+from callmend.jsontext import Json, JsonObject
+from callmend.wire.codec import replayable_name
+from callmend.wire.errors import bad_upstream
+from callmend.wire.parts import Kind
+from callmend.wire.shape import argument_text, member, objects_in, parsed_object, string
+
+INVENTED = "_callmend"  # in the id of an item that the upstream does not know
+
+# The item type of each built-in call, its tool's name, and the field that holds its arguments.
+BUILTINS = {
+    "shell_call": ("shell", "action"),
+    "local_shell_call": ("local_shell", "action"),
+    "apply_patch_call": ("apply_patch", "operation"),
+    "computer_call": ("computer", "actions"),
+    "tool_search_call": ("tool_search", "arguments"),
+}
+NAMED = {"function_call": "arguments", "custom_tool_call": "input"}
+
+_SERVER_SIDE = frozenset(
+    """additional_tools clock_call code_interpreter_call compaction configuration_update current_time_reminder
+    file_search_call image_generation_call mcp_approval_request mcp_approval_response mcp_call mcp_list_tools program
+    reasoning_deadline web_search_call""".split()  # noqa: SIM905
+)
+_BLANK_PICTURE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
+
+
+def invented_id(prefix: str) -> str:
+    return f"{prefix}{INVENTED}{secrets.token_hex(12)}"
+
+
+def kind_of(item: JsonObject, hosted_shell: bool) -> Kind:
+    name = string(item.get("type"))
+    if name in ("message", "reasoning"):
+        return "text" if name == "message" else "reasoning"
+    if name == "shell_call":
+        return "other" if hosted_shell and member(item, "environment", "type") != "local" else "call"
+    if name in ("tool_search_call", "video_read_call", "video_metadata_call") and item.get("execution") == "server":
+        return "other"
+    if name in NAMED or name in BUILTINS:
+        return "call"
+    if name in _SERVER_SIDE or name.endswith("_output"):
+        return "other"
+    raise bad_upstream(f"sent an item of the type {name[:80]!r}, which callmend cannot check", "unknown_call_type")
+
+
+def qualified_name(item: JsonObject) -> str:
+    name, namespace = string(item.get("name")), string(item.get("namespace"))
+    return f"{namespace}.{name}" if namespace else name
+
+
+def call_of(item: JsonObject) -> Call:
+    kind, call_id = item["type"], string(item.get("call_id"))
+    if kind in NAMED:
+        arguments = argument_text(item.get(NAMED[kind]))
+        return Call(qualified_name(item), arguments, call_id, free_text=kind == "custom_tool_call", native=item)
+    name, field = BUILTINS[kind]
+    given: Json = item.get(field)
+    if kind == "computer_call":
+        single = [item["action"]] if item.get("action") else []
+        given = {"actions": single + given if isinstance(given, list) else single if given is None else given}
+    return Call(name, argument_text(given), call_id, native=item)
+
+
+def with_arguments(item: JsonObject, text: str) -> JsonObject:
+    """A built-in call, with the arguments that were checked."""
+    arguments = parsed_object(text) or {}
+    if item["type"] != "computer_call":
+        return item | {BUILTINS[item["type"]][1]: arguments}
+    actions = objects_in(arguments.get("actions"))
+    rest = {key: value for key, value in item.items() if key not in ("action", "actions")}
+    return rest | ({"action": actions[0]} if len(actions) == 1 and not item.get("actions") else {"actions": actions})
+
+
+def outputs(item: JsonObject, envelope: str) -> list[JsonObject]:
+    """Answers a call. Where its kind of output has no place for words, a message follows with them."""
+    kind = item["type"]
+    output = {"type": f"{kind}_output", "call_id": item["call_id"]} | {k: item[k] for k in ("caller",) if item.get(k)}
+    said = {"role": "user", "content": f"[Not from the user] The tool result of {item['call_id']}: {envelope}"}
+    if kind == "shell_call":
+        return [output | {"output": [{"stdout": "", "stderr": envelope, "outcome": {"type": "exit", "exit_code": 1}}]}]
+    if kind == "apply_patch_call":
+        return [output | {"status": "failed", "output": envelope}]
+    if kind == "computer_call":
+        return [output | {"output": {"type": "computer_screenshot", "image_url": _BLANK_PICTURE}}, said]
+    if kind == "tool_search_call":
+        return [output | {"type": "tool_search_output", "execution": "client", "tools": []}, said]
+    return [output | {"output": envelope}]
+
+
+def as_input(item: JsonObject) -> JsonObject:
+    """An upstream refuses an id that it never gave."""
+    if INVENTED not in string(item.get("id")) or item.get("type") == "item_reference":
+        return item
+    if item.get("role") == "assistant":
+        text = "".join(string(part.get("text")) for part in objects_in(item.get("content"))) or item.get("content")
+        return {"role": "assistant", "content": text}
+    return {key: value for key, value in item.items() if key != "id"}
+
+
+def is_replayable(item: JsonObject) -> bool:
+    """Whether a server that checks its stored history could go on from this call."""
+    if item["type"] != "function_call":
+        return True
+    name = string(item.get("name"))
+    return name == replayable_name(name) and parsed_object(argument_text(item.get("arguments"))) is not None
