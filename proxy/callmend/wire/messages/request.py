@@ -1,0 +1,103 @@
+"""A Messages request."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from callmend.calls import Tool
+from callmend.jsontext import Json, JsonObject
+from callmend.turn.conversation import Terms
+from callmend.wire.errors import unsupported
+from callmend.wire.history import History, PastCall
+from callmend.wire.offer import Declared, Offer, builtin, declared
+from callmend.wire.request import Request
+from callmend.wire.shape import member, objects_in, string, with_text
+
+_HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
+_TOOL_CHANGE = re.compile(rb'"tool_(?:addition|removal)"')
+
+
+class MessagesHistory(History):
+    api = "messages"
+    field = "messages"
+    signed = re.compile(rb'thinking"')
+
+    def calls(self, item: JsonObject) -> Iterator[PastCall]:
+        for block in objects_in(item.get("content")):
+            if block.get("type") == "tool_use":
+                yield PastCall(string(block.get("id")), string(block.get("name")), block, "input")
+
+    def mark(self, reply: Sequence[JsonObject]) -> str:
+        signatures = [string(block.get("signature")) for item in reply for block in _blocks(item.get("content"))]
+        return next(filter(None, reversed(signatures)), "")
+
+    def add_note(self, position: int, note: str) -> None:
+        if position:
+            before = self.items[position - 1]
+            before["content"] = with_text(_blocks(before.get("content")), note, "text")
+
+    def splice(self, span: slice, items: list[JsonObject]) -> None:
+        marks = [
+            b["cache_control"] for i in self.items[span] for b in _blocks(i.get("content")) if "cache_control" in b
+        ]
+        if marks and items:
+            items[-1]["content"] = _blocks(items[-1]["content"])
+            items[-1]["content"][-1]["cache_control"] = marks[-1]
+        following = self.items[span.stop : span.stop + 1]
+        if items and following and items[-1]["role"] == following[0].get("role") == "user":
+            # The results of what callmend ran, and of what the client ran, answer the same reply.
+            following[0]["content"] = items.pop()["content"] + _blocks(following[0].get("content"))
+        super().splice(span, items)
+
+
+class MessagesRequest(Request):
+    history_type = MessagesHistory
+    limit_fields = ("max_tokens",)
+
+    def declares(self, definition: JsonObject) -> Iterator[Declared]:
+        kind = string(definition.get("type")) or "custom"
+        family, toolset, _ = kind.partition("_toolset_")
+        if kind == "custom":
+            yield declared(definition, "input_schema")
+        elif not kind.startswith(_HOSTED):
+            yield builtin(definition, family if toolset else declared(definition).tool.name)
+
+    def definition(self, tool: Tool) -> JsonObject:
+        return {"name": tool.name, "description": tool.description, "input_schema": tool.schema or {"type": "object"}}
+
+    def find_late_tools(self) -> None:
+        if not _TOOL_CHANGE.search(self.history.raw):
+            return
+        for block in (block for item in self.history.items for block in objects_in(item.get("content"))):
+            definition = member(block, "tool", "definition")
+            name = string(member(block, "tool", "name") or member(definition, "name"))
+            if block.get("type") == "tool_removal":
+                self.removed.add(name)
+            elif block.get("type") == "tool_addition":
+                self.removed.discard(name)
+                self.late_tools += objects_in([definition])
+
+    def accept(self, offer: Offer) -> None:
+        if self.value("thread"):
+            raise unsupported("`thread`", "the upstream would keep the calls that were withheld. Send the history")
+        super().accept(offer)
+
+    def read_terms(self) -> Terms:
+        choice = self.get("tool_choice", dict) or {}
+        kind, name = choice.get("type"), choice.get("name")
+        allowed = frozenset[str]() if kind == "none" else None
+        if kind == "tool" and (string(name) in self.offer.shown or not self._is_hosted(name)):
+            allowed = self.named(name)
+        forced = bool(self.offer.shown) and (kind == "any" or bool(allowed))
+        json_output = bool(member(self.value("output_config"), "format") or self.value("output_format"))
+        return Terms(allowed, forced, not choice.get("disable_parallel_tool_use"), json_output)
+
+    def release_choice(self) -> None:
+        kept = {key: value for key, value in self.value("tool_choice").items() if key != "name"}
+        self.changes["tool_choice"] = kept | {"type": "auto"}
+
+    def _is_hosted(self, name: Json) -> bool:
+        return any(definition.get("name") == name for definition in self.offer.definitions)
+
+
+def _blocks(content: Json) -> list[JsonObject]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else objects_in(content)

@@ -1,0 +1,168 @@
+"""A Messages stream: one start, one stop and gapless blocks, however many attempts it takes."""
+
+from collections.abc import Callable
+
+from callmend.jsontext import Json, JsonObject, dumps
+from callmend.repair.text import Scanner
+from callmend.wire.errors import ApiError, bad_upstream, cut_short, reported
+from callmend.wire.parts import Kind, Part, PartStream
+from callmend.wire.shape import an_object, objects, parsed_object, string
+from callmend.wire.sse import frame
+from callmend.wire.stream import Event
+
+_KINDS: dict[str, Kind] = {
+    "text": "text",
+    "tool_use": "call",
+    "thinking": "reasoning",
+    "redacted_thinking": "reasoning",
+}
+_HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
+_DELTAS = {"text": "text_delta", "thinking": "thinking_delta", "signature": "signature_delta"}
+
+
+def kind_of(block: JsonObject) -> Kind:
+    name = string(block.get("type"))
+    if name not in _KINDS and name not in _HOSTED_CALLS and name.endswith(("_use", "_call")):
+        raise bad_upstream(f"sent a block of the type {name[:80]!r}, which callmend cannot check", "unknown_call_type")
+    return _KINDS.get(name, "other")
+
+
+class MessagesStream(PartStream):
+    def __init__(self, new_scanner: Callable[[], Scanner | None]) -> None:
+        super().__init__(new_scanner)
+        self.blocks: list[JsonObject] = []  # as the client has them
+        self._started = False
+
+    def begin(self) -> None:
+        super().begin()
+        self._message: JsonObject = {}
+        self._by_index: dict[Json, Part] = {}
+        self._ending: Event | None = None
+        self._stop: Event | None = None
+
+    def take(self, event: Event, name: bytes) -> None:
+        value = event.value
+        kind = string(value.get("type")) or name.decode(errors="replace")
+        if kind == "error" or value.get("error"):
+            raise reported(value.get("error") or value)
+        event = event.but({"type": kind})
+        if kind.startswith("content_block_"):
+            self._block_event(kind, event)
+        elif kind == "message_start":
+            self._message = an_object(value.get("message"), "a message")
+            if not self._started:
+                self._started = True
+                self._send(event.but({"message": self._message | {"content": []}}))
+            for block in objects(self._message.get("content"), "a block"):
+                self.open(block, kind_of(block), event, at_once=False, hold=True)
+        elif kind == "message_delta":
+            self._ending = event
+            usage = {k: v for k, v in an_object(value.get("usage") or {}, "usage").items() if v is not None}
+            self._message = self._message | an_object(value.get("delta") or {}, "a delta")
+            self._message["usage"] = an_object(self._message.get("usage") or {}, "usage") | usage
+        elif kind == "message_stop":
+            self.ended, self._stop = True, event
+        elif kind.isidentifier() and not value.keys() & {"content_block", "message", "delta"}:
+            self._send(event)
+
+    def _block_event(self, kind: str, event: Event) -> None:
+        index = event.value.get("index") if isinstance(event.value.get("index"), int) else None
+        if kind == "content_block_start":
+            block = an_object(event.value.get("content_block"), "a block")
+            text = string(block.get("text")) if kind_of(block) == "text" else ""
+            opening = event.but({"content_block": block | {"text": ""}}) if text else event
+            self._by_index[index] = part = self.open(block, kind_of(block), opening, kind_of(block) != "text")
+            if text:
+                self.pass_text(part, 0, text, None)
+        elif (found := self._by_index.get(index)) is None:
+            raise bad_upstream("sent part of a block that it had not started")
+        elif kind == "content_block_delta":
+            self._delta(found, an_object(event.value.get("delta"), "a delta"), event)
+        elif kind == "content_block_stop":
+            if found.kind == "text" and not found.texts:
+                self.reveal(found)
+            self.pass_on(found, event)
+
+    def _delta(self, part: Part, delta: JsonObject, event: Event) -> None:
+        if part.kind == "text" and "text" in delta:
+            self.pass_text(part, 0, string(delta["text"]), event)
+            return
+        if "citation" in delta:
+            part.native = part.native | {"citations": [*(part.native.get("citations") or ()), delta["citation"]]}
+        for key, piece in delta.items():
+            if key != "type" and isinstance(piece, str):
+                part.pieces.setdefault(key, []).append(piece)
+        if "partial_json" not in delta or part.kind == "other":
+            self.pass_on(part, event)
+
+    def whole(self, partial: bool = False) -> JsonObject:
+        if not partial and not (self._message and (self._message.get("stop_reason") or self._stop)):
+            raise cut_short()
+        return self._message | {"content": [_assembled(part, shown=False) for part in self.parts]}
+
+    def start(self, whole: JsonObject) -> None:
+        if not self._started:
+            self._started = True
+            message: JsonObject = whole | {"content": [], "stop_reason": None, "stop_sequence": None}
+            self._send(Event({"type": "message_start", "message": message}))
+
+    def forward(self, part: Part, event: Event) -> None:
+        part.finished |= event.value["type"] == "content_block_stop"
+        self._send(event if event.value.get("index") == part.index else event.but({"index": part.index}))
+
+    def forward_text(self, part: Part, number: int, text: str, event: Event | None) -> None:
+        self.forward(
+            part, event or Event({"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}})
+        )
+
+    def finish(self, part: Part) -> None:
+        if not part.finished:
+            self.forward(part, Event({"type": "content_block_stop"}))
+        self.blocks.append(_assembled(part, shown=True))
+
+    def add(self, native: JsonObject) -> None:
+        part = Part(native, kind_of(native), index=self.shown)
+        self.shown += 1
+        deltas = [{"type": kind, key: native[key]} for key, kind in _DELTAS.items() if key in native]
+        emptied: JsonObject = {key: "" for key in _DELTAS if key in native}
+        if "input" in native:
+            emptied["input"] = {}
+            deltas.append({"type": "input_json_delta", "partial_json": dumps(native["input"]).decode()})
+        self.forward(part, Event({"type": "content_block_start", "content_block": native | emptied}))
+        for delta in deltas:
+            self.forward(part, Event({"type": "content_block_delta", "delta": delta}))
+        self.finish(part)
+
+    def close(self, stop: JsonObject, usage: Json, report: JsonObject | None) -> None:
+        """`usage` is None where the upstream's own events already add up to it."""
+        ending = self._ending or Event({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 0}})
+        changes = {"delta": (ending.value.get("delta") or {}) | stop} | ({"usage": usage} if usage else {})
+        # On both, since the official SDKs' helpers make their own `message_stop`.
+        for event in (ending.but(changes), self._stop or Event({"type": "message_stop"})):
+            self._send(event.but({"callmend": report}) if report else event)
+
+    @property
+    def streamed_its_usage(self) -> bool:
+        return self._ending is not None
+
+    def keep_alive(self) -> None:
+        self._send(Event({"type": "ping"}))
+
+    def fail(self, error: ApiError) -> None:
+        self._send(Event(error.render(anthropic=True)))
+
+    def _send(self, event: Event) -> None:
+        self.out.append(frame(event.data, event.value["type"]))
+
+
+def _assembled(part: Part, shown: bool) -> JsonObject:
+    block = dict(part.native)
+    for key, pieces in part.pieces.items():
+        if key != "partial_json":
+            block[key] = string(block.get(key)) + "".join(pieces)
+        elif text := "".join(pieces):
+            # A client's call stays text, so that it is judged as written and a cut is not hidden.
+            block["input"] = text if part.kind == "call" else parsed_object(text) or {}
+    if 0 in part.texts:
+        block["text"] = "".join(part.texts[0].shown if shown else part.texts[0].came)
+    return block
