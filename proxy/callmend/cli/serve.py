@@ -1,0 +1,38 @@
+"""`callmend serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from callmend.cli.options import PolicyOption, StoreOption, fail
+
+
+def serve(
+    upstream: Annotated[
+        str | None,
+        typer.Option(envvar="CALLMEND_UPSTREAM", help="The model server's base URL.", show_default="each API's maker"),
+    ] = None,
+    policy: PolicyOption = None,
+    config: Annotated[
+        Path | None, typer.Option(envvar="CALLMEND_CONFIG", help="A YAML file of upstreams, callers and limits.")
+    ] = None,
+    store: StoreOption = None,
+    host: Annotated[str, typer.Option(envvar="CALLMEND_HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(envvar="CALLMEND_PORT", min=0, max=65535, help="The port.")] = 8787,
+    workers: Annotated[int, typer.Option(envvar="CALLMEND_WORKERS", min=1, help="How many processes serve.")] = 1,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", envvar="CALLMEND_SHADOW", help="Record the policy's verdicts; enforce none.")
+    ] = False,
+) -> None:
+    """Run the proxy."""
+    from callmend.policy import PolicyError
+    from callmend.server.config import Options, SettingsError
+    from callmend.server.start import start
+    from callmend.turn.state import StoreError
+
+    options = Options(upstream=upstream, policy=policy, config=config, store=store, host=host, port=port, shadow=shadow)
+    try:
+        start(options, workers)
+    except (SettingsError, PolicyError, StoreError) as error:
+        fail(error)

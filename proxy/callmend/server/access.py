@@ -1,0 +1,72 @@
+"""Who may use the proxy, and who they are."""
+
+import hashlib
+import ipaddress
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from callmend.calls import Caller
+from callmend.server.config import Config, Options, is_loopback, secret
+from callmend.upstream.http import KEY_HEADERS
+from callmend.wire.errors import ApiError
+
+_OWN_HEADERS = "x-callmend-"
+_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authorization"}
+_NOT_FORWARDED = _ONE_HOP | {"host", "expect", "content-length", "accept-encoding", "cookie", "origin"}
+
+
+class Access:
+    def __init__(self, config: Config, options: Options) -> None:
+        self._callers = {_hashed(secret(caller.key_env) or ""): caller for caller in config.callers}
+        self._dropped = _NOT_FORWARDED | set(KEY_HEADERS if config.callers else ())
+        self._hosts = [host.lower() for host in config.hosts]
+        self._any_host = not is_loopback(options.host)
+        self._via = f"1.1 callmend-{options.instance}"
+
+    def refuse_web_pages(self, headers: Mapping[str, str], own_pages: bool) -> None:
+        """A page can make a browser call localhost, directly or by pointing a name of its own at it."""
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if not (self._any_host or self._is_own(host)):
+            raise ApiError(403, "forbidden_host", "That Host is not this machine. List it in --config under `hosts`.")
+        # Beyond loopback, any name may lead here, so only the dashboard, which needs its token, has its own origin.
+        own = origin is not None and origin.lower().partition("://")[2] == host and (own_pages or not self._any_host)
+        embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not own_pages
+        if embedded or (origin is not None and not own):
+            raise ApiError(403, "forbidden_origin", "callmend does not take requests from web pages of other origins.")
+
+    def caller(self, headers: Mapping[str, str]) -> Caller:
+        if self._via in headers.get("via", ""):
+            message = "callmend's upstream points back at callmend itself. Set --upstream to the model's server."
+            raise ApiError(508, "proxy_loop", message, retry=False)
+        keys = [_key(headers[name]) for name in KEY_HEADERS if name in headers]
+        user = headers.get(f"{_OWN_HEADERS}user") or None
+        if not self._callers:
+            return Caller(f"key-{_hashed(' '.join(keys))[:16]}" if any(keys) else "anonymous", user)
+        known = next(filter(None, (self._callers.get(_hashed(key)) for key in keys)), None)
+        if known is None:
+            raise ApiError(401, "invalid_api_key", "That key belongs to none of callmend's callers.")
+        sent = {name: headers.get(_OWN_HEADERS + name.lower().replace("_", "-")) for name in known.headers}
+        return Caller(known.name, user, known.attributes | {k: v for k, v in sent.items() if v and k != "user"})
+
+    def forwarded(self, headers: Mapping[str, str]) -> dict[str, str]:
+        kept = {k: v for k, v in headers.items() if k not in self._dropped and not k.startswith(_OWN_HEADERS)}
+        kept["via"] = f"{kept['via']}, {self._via}" if "via" in kept else self._via
+        return kept
+
+    def _is_own(self, host: str) -> bool:
+        """True of any name that a stranger cannot register."""
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if name == "127.0.0.1" or "." not in name or name.endswith((".localhost", ".internal")):
+            return True
+        try:
+            return bool(ipaddress.ip_address(name))
+        except ValueError:
+            return any(fnmatchcase(name, pattern) for pattern in self._hosts)
+
+
+def _key(value: str) -> str:
+    return value[7:].strip() if value[:7].lower() == "bearer " else value
+
+
+def _hashed(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()

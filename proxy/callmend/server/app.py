@@ -1,0 +1,52 @@
+"""The ASGI application: callmend's own pages on FastAPI, and the proxy for every other path."""
+
+from fastapi import FastAPI, Response
+from starlette.types import Receive, Scope, Send
+
+from callmend.server.http import Client
+from callmend.server.proxy import Visit
+from callmend.server.runtime import Runtime
+from callmend.turn.state import StoreError
+from callmend.wire.errors import ApiError
+
+_OWN_PAGES = frozenset(["", "admin", "favicon.ico", "healthz", "metrics", "readyz"])
+
+
+class Application:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._pages = _pages(runtime)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = Client(scope, receive, send)
+        if scope["path"][1:].partition("/")[0] not in _OWN_PAGES or scope["path"].startswith("//"):
+            return await Visit(self._runtime, client).serve()
+        try:
+            self._runtime.access.refuse_web_pages(client.headers, own_pages=True)
+        except ApiError as error:
+            return await client.send_error(error, anthropic=False)
+        return await self._pages(scope, receive, send)
+
+
+def _pages(runtime: Runtime) -> FastAPI:
+    pages = FastAPI(openapi_url=None)
+
+    @pages.get("/healthz")
+    async def alive() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @pages.get("/readyz")
+    async def ready() -> dict[str, str]:
+        """Ready without the store too: every replica shares it, and most calls do not need it."""
+        try:
+            await runtime.store.ping()
+        except StoreError:
+            return {"status": "degraded", "store": "unavailable"}
+        return {"status": "ok", "store": "ok"}
+
+    @pages.get("/metrics")
+    def metrics() -> Response:
+        body, content_type = runtime.recorder.metrics.render()
+        return Response(body, headers={"content-type": content_type})
+
+    return pages

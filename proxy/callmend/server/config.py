@@ -1,0 +1,158 @@
+"""Deployment settings: the `--config` file and the flags of `callmend serve`."""
+
+import ipaddress
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from yarl import URL
+
+from callmend.store import Retention
+
+MIB = 1024 * 1024
+
+
+class SettingsError(Exception):
+    """The server cannot start as it was asked to."""
+
+
+def upstream_url(url: str) -> str:
+    parsed = URL(url)
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ValueError("expected a URL such as https://api.openai.com/v1")
+    if parsed.user or parsed.password:
+        raise ValueError("a URL may not hold a user or a password; name the key with key_env")
+    if parsed.path.rstrip("/").endswith(("/chat/completions", "/responses", "/messages")):
+        raise ValueError("expected the base URL, which usually ends in /v1, and not the URL of one route")
+    return url
+
+
+def _is_set(variable: str) -> str:
+    if not os.environ.get(variable, "").strip():
+        raise ValueError("it must be the name of an environment variable that is set")  # it may be a pasted key
+    return variable
+
+
+def secret(variable: str | None) -> str | None:
+    return os.environ[variable].strip() if variable else None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _seconds(value: object) -> float:
+    from callmend.policy.format import seconds
+
+    return 0 if str(value) in ("0", "0s") else seconds(value)
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+Variable = Annotated[str, AfterValidator(_is_set)]
+Patterns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class UpstreamConfig(_Section):
+    models: Patterns = ["*"]
+    url: Annotated[str, AfterValidator(upstream_url)] | None = None
+    key_env: Variable | None = None
+    litellm: bool = False
+
+    @model_validator(mode="after")
+    def _goes_somewhere(self) -> Self:
+        if not (self.url or self.litellm):
+            raise ValueError("an upstream needs a url, or litellm: true")
+        return self
+
+
+class CallerConfig(_Section):
+    name: str = Field(min_length=1)
+    key_env: Variable
+    attributes: dict[str, Any] = {}
+    headers: Patterns = []
+
+    @model_validator(mode="after")
+    def _sets_each_attribute_once(self) -> Self:
+        if fixed := {"name", "user"} & self.attributes.keys() or {"name", *self.attributes} & set(self.headers):
+            raise ValueError(f"{min(fixed)!r} already has a value, and cannot be set again")
+        return self
+
+
+class Approvals(_Section):
+    wait: Seconds = Field(default=120, ge=0)
+    expire: Seconds = Field(default=3600, gt=0, le=24 * 3600)  # a write is remembered for a day
+    webhook_env: Variable | None = None
+
+
+class Audit(_Section):
+    keep: Seconds = Field(default=Retention().seconds, gt=0)
+    entries: int = Field(default=Retention().entries, gt=0)
+
+
+class Limits(_Section):
+    body: int = Field(default=32 * MIB, gt=0)
+    reply: int = Field(default=128 * MIB, gt=0)
+    silence: Seconds = Field(default=600, gt=0)
+    request: Seconds = Field(default=3600, gt=0)
+    keep_alive: Seconds = Field(default=5, gt=0)
+
+
+class Config(_Section):
+    upstreams: list[UpstreamConfig] = []
+    callers: list[CallerConfig] = []
+    approvals: Approvals = Approvals()
+    audit: Audit = Audit()
+    limits: Limits = Limits()
+    hosts: Patterns = []
+    pass_routes: list[Literal["assistants", "containers", "fine_tuning", "organization", "skills", "vaults"]] = []
+
+    @model_validator(mode="after")
+    def _keys_differ(self) -> Self:
+        if len({secret(caller.key_env) for caller in self.callers}) < len(self.callers):
+            raise ValueError("two callers have the same key")
+        return self
+
+
+class Options(_Section):
+    upstream: str | None = None
+    policy: Path | None = None
+    config: Path | None = None
+    store: str | None = None
+    host: str = "127.0.0.1"
+    port: int = 8787
+    shadow: bool = False
+    instance: str = Field(default_factory=lambda: os.urandom(6).hex())  # shared by the workers of one server
+
+    def load(self) -> Config:
+        """Raises PolicyError for a fault in the file, and SettingsError for one in the flags."""
+        config = Config()
+        if self.config:
+            from callmend.policy.yamlfile import read_model
+
+            config = read_model(self.config, Config)
+        if self.upstream and config.upstreams:
+            raise SettingsError(f"--upstream and the upstreams in {self.config} cannot both be given.")
+        if self.upstream:
+            try:
+                upstream = UpstreamConfig(url=upstream_url(self.upstream))
+            except ValueError as error:
+                raise SettingsError(f"--upstream: {error}.") from None
+            config = config.model_copy(update={"upstreams": [upstream]})
+        if any(upstream.key_env or upstream.litellm for upstream in config.upstreams):
+            self.guard(config, "provider keys of its own")
+        return config
+
+    def guard(self, config: Config, what: str) -> None:
+        if not (config.callers or is_loopback(self.host)):
+            raise SettingsError(
+                f"With {what}, callmend listens on {self.host} only when --config lists `callers`: "
+                "anyone who could reach it would otherwise use them."
+            )

@@ -1,0 +1,95 @@
+"""One client's connection, at the level of ASGI."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from starlette.types import Receive, Scope, Send
+
+from callmend.jsontext import dumps
+from callmend.wire.errors import ApiError, Headers
+
+_JSON = (b"content-type", b"application/json")
+_EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
+
+class ClientLeft(Exception):
+    pass
+
+
+class Client:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.status = 0  # until the response has begun
+        self.left = False
+        self.headers: dict[str, str] = {}
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode(errors="backslashreplace")
+            self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
+        self._receive, self._send = receive, send
+        self._wrote = False
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientLeft
+            yield message.get("body", b"")
+            if not message.get("more_body"):
+                return
+
+    async def body(self, limit: int) -> bytes:
+        too_large = ApiError(413, "request_too_large", f"The request body is larger than the limit of {limit:,} bytes.")
+        if self.headers.get("content-encoding", "identity").lower() != "identity":
+            raise ApiError(415, "unsupported", "callmend does not read compressed requests. Drop Content-Encoding.")
+        if int(self.headers.get("content-length", 0)) > limit:
+            raise too_large
+        chunks, size = [], 0
+        async for chunk in self.chunks():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                raise too_large
+        return b"".join(chunks)
+
+    def watch(self, interval: float | None = None, when_quiet: Callable[[], bytes] = bytes) -> asyncio.Task[None]:
+        """Cancels the current task when the client leaves. Keeps a begun response alive with `when_quiet`."""
+        served = asyncio.current_task()
+
+        async def watch() -> None:
+            while True:
+                try:
+                    async with asyncio.timeout(interval):
+                        if (await self._receive())["type"] == "http.disconnect":
+                            break
+                except TimeoutError:
+                    if self.status and not self._wrote:
+                        await self.write(when_quiet())
+                    self._wrote = False
+            self.left = True
+            if served:
+                served.cancel()
+
+        return asyncio.create_task(watch())
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def start_events(self, headers: Headers) -> None:
+        await self.start(200, [*_without(headers, _EVENTS), *_EVENTS])
+
+    async def write(self, data: bytes, more: bool = True) -> None:
+        self._wrote = True
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+    async def send_json(self, status: int, headers: Headers, body: bytes) -> None:
+        own = [_JSON, (b"content-length", b"%d" % len(body))]
+        await self.start(status, [*_without(headers, own), *own])
+        await self.write(body, more=False)
+
+    async def send_error(self, error: ApiError, anthropic: bool) -> None:
+        await self.send_json(error.status, error.headers, error.body or dumps(error.render(anthropic)))
+
+
+def _without(headers: Headers, others: Headers) -> Headers:
+    names = dict(others)
+    return [header for header in headers if header[0] not in names]

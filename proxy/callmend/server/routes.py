@@ -1,0 +1,73 @@
+"""Every route is checked, passed on because it can carry no call, or refused."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from callmend.wire.chat.codec import ChatCodec
+from callmend.wire.codec import Codec
+from callmend.wire.errors import ApiError
+from callmend.wire.messages.codec import MessagesCodec
+from callmend.wire.responses.codec import ResponsesCodec
+
+CodecType = type[Codec[Any, Any]]
+
+_CHECKED: dict[str, CodecType] = {
+    "chat/completions": ChatCodec,
+    "responses": ResponsesCodec,
+    "messages": MessagesCodec,
+}
+_COUNTED: dict[str, CodecType] = {"responses/input_tokens": ResponsesCodec, "messages/count_tokens": MessagesCodec}
+
+_ID = r"[\w:@-][\w.:@-]*"
+_PATH = re.compile(rf"(/openai(?:/v1|/deployments/({_ID}))?)?(?:/v1)?/(.*)", re.ASCII)
+_PASSED = re.compile(
+    rf"""GET\ models(/[\w.:@%/-]+)?
+    | POST\ (completions|embeddings|moderations|conversations)
+    | \w+\ (audio|images|videos|decisions|vector_stores|uploads)(/{_ID})*
+    | \w+\ files(/{_ID})?
+    | DELETE\ (models|responses|conversations|chat/completions)/{_ID}""",
+    re.ASCII | re.VERBOSE,
+)
+_STORED = "it returns stored calls as the model wrote them"
+_RUNS = "it runs a model whose calls would not be checked"
+_REFUSED = [
+    (re.compile(r"(messages/)?batches|files/.*/content"), "batch results would carry unchecked calls"),
+    (re.compile(r"chat/completions|responses|conversations"), _STORED),
+    (re.compile(r"threads|agents|chatkit|evals|realtime|live|sessions|deployments|environments"), _RUNS),
+    (
+        re.compile(r"assistants|containers|fine_tuning|organization|skills|vaults"),
+        "it is passed on only when --config lists it under `pass_routes`",
+    ),
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    action: Literal["check", "count", "pass"]
+    prefix: str
+    name: str
+    deployment: str = ""  # Azure names the model in the path
+    codec: CodecType | None = None
+
+
+def find_route(method: str, raw_path: str, opted_in: Collection[str]) -> Route:
+    """Works on the path as it is sent on, so that the upstream cannot read it as another. Raises ApiError."""
+    path = "/" + "/".join(filter(None, raw_path.split("/")))
+    found = _PATH.fullmatch(path)
+    prefix, deployment, name = found.groups("") if found else ("", "", "")
+    if method == "POST" and name in _CHECKED:
+        return Route("check", prefix, name, deployment, _CHECKED[name])
+    if method == "POST" and name in _COUNTED:
+        return Route("count", prefix, name, deployment, _COUNTED[name])
+    wanted = name.partition("/")[0] in opted_in and re.fullmatch(rf"\w+(/{_ID})*", name, re.ASCII)
+    if (wanted or _PASSED.fullmatch(f"{method} {name}")) and not re.search(r"\.\.|[\\%]", unquote(name)):
+        return Route("pass", prefix, name, deployment)
+    asked = f"{method} {path[:200]}"
+    for pattern, why in _REFUSED:
+        if pattern.match(name):
+            raise ApiError(403, "route_refused", f"callmend refuses {asked}: {why}.")
+    checked = "POST /v1/chat/completions, /v1/responses and /v1/messages"
+    raise ApiError(404, "unknown_route", f"callmend does not know {asked}, and so refuses it. It checks {checked}.")

@@ -1,0 +1,72 @@
+"""Starts the server, once everything that could be wrong with its settings has been found."""
+
+import asyncio
+import socket
+import sys
+from contextlib import suppress
+
+from yarl import URL
+
+from callmend.server.config import Config, Options, SettingsError, is_loopback
+from callmend.server.reloading import load
+from callmend.server.runtime import Runtime, running
+from callmend.server.supervisor import supervise
+from callmend.server.upstreams import ANTHROPIC, OPENAI, check_installed
+from callmend.server.worker import configure_logging, work
+
+
+def start(options: Options, workers: int = 1) -> None:
+    """Raises SettingsError, PolicyError or StoreError."""
+    configure_logging()
+    config = options.load()
+    check_installed(config)
+    loaded = load(options, config)
+    _allow_many_connections()
+    listener = _listen(options)
+
+    async def greet(runtime: Runtime) -> None:
+        print(*_greeting(options, config, listener.getsockname()[1]), sep="\n", flush=True)
+
+    async def try_once() -> None:
+        async with running(options, config, loaded) as runtime:
+            await greet(runtime)
+
+    if workers == 1:
+        work(options, config, loaded, listener, greet)
+    else:
+        asyncio.run(try_once())  # so that a fault stops the server, and not each worker again and again
+        supervise(options, listener, workers)
+
+
+def _listen(options: Options) -> socket.socket:
+    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+    try:
+        return socket.create_server((options.host, options.port), family=family, backlog=4096)
+    except OSError as error:
+        raise SettingsError(f"Cannot listen on {options.host}:{options.port}: {error.strerror}.") from None
+
+
+def _allow_many_connections() -> None:
+    """Each stream takes two sockets, and the usual allowance is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))
+
+
+def _greeting(options: Options, config: Config, port: int) -> list[str]:
+    address = URL.build(scheme="http", host="127.0.0.1" if options.host == "0.0.0.0" else options.host, port=port)
+    urls = [URL(upstream.url).with_query(None) for upstream in config.upstreams if upstream.url]
+    names = [*map(str, urls), *["LiteLLM"] * any(upstream.litellm for upstream in config.upstreams)]
+    lines = [
+        f"callmend is listening on {address}",
+        f"  Upstream   {', '.join(names or (OPENAI, ANTHROPIC))}",
+        f"  Policy     {options.policy or 'none: every offered tool is checked, repaired and allowed'}"
+        + " (shadow)" * options.shadow,
+        f"  Clients    export OPENAI_BASE_URL={address}/v1 ANTHROPIC_BASE_URL={address}",
+    ]
+    if any(url.port == port and (is_loopback(url.host or "") or url.host == options.host) for url in urls):
+        lines.append("The upstream is callmend itself, so requests will fail. Set --upstream to the model's server.")
+    return lines

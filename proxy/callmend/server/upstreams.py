@@ -1,0 +1,49 @@
+"""Chooses the upstream for a model."""
+
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+
+from callmend.server.config import Config, SettingsError, UpstreamConfig, secret
+from callmend.upstream import Upstream
+from callmend.upstream.http import HttpUpstream
+from callmend.wire.errors import ApiError
+
+OPENAI = "https://api.openai.com/v1"
+ANTHROPIC = "https://api.anthropic.com/v1"
+
+
+def check_installed(config: Config) -> None:
+    if any(upstream.litellm for upstream in config.upstreams) and find_spec("litellm") is None:
+        raise SettingsError("`litellm: true` needs the extra callmend[litellm]. In a clone: pip install '.[litellm]'")
+
+
+class Upstreams:
+    def __init__(self, config: Config) -> None:
+        self._has_makers = not config.upstreams
+        settings = config.upstreams or [UpstreamConfig(url=OPENAI), UpstreamConfig(url=ANTHROPIC)]
+        self._upstreams = [(upstream.models, _open(upstream, config)) for upstream in settings]
+        self.by_model = any(upstream.models != ["*"] for upstream in settings)
+
+    def choose(self, model: str | None, anthropic: bool) -> Upstream:
+        """A request that names no model goes to the upstream that takes any, or else to the first over HTTP."""
+        if self._has_makers:
+            return self._upstreams[anthropic][1]
+        for patterns, upstream in self._upstreams:
+            if any(fnmatchcase(model or "", pattern) for pattern in patterns):
+                return upstream
+        if model is None and (first := next((u for _, u in self._upstreams if isinstance(u, HttpUpstream)), None)):
+            return first
+        raise ApiError(404, "model_not_found", f"None of callmend's upstreams takes the model {(model or '')[:200]!r}.")
+
+    async def close(self) -> None:
+        for _, upstream in self._upstreams:
+            await upstream.close()
+
+
+def _open(settings: UpstreamConfig, config: Config) -> Upstream:
+    key = secret(settings.key_env)
+    if settings.litellm:
+        from callmend.upstream.litellm import LiteLlmUpstream
+
+        return LiteLlmUpstream(settings.url, key, config.limits.silence)
+    return HttpUpstream(settings.url or "", key, config.limits.silence)

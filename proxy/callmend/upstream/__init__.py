@@ -1,0 +1,43 @@
+"""Where requests go: an HTTP server that speaks the client's own API, or any provider through LiteLLM."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from callmend.wire.errors import Headers
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    method: str
+    prefix: str  # "" for the usual paths; for Azure's, what stands before `route`
+    route: str  # such as `chat/completions`, still percent-encoded
+    query: str
+    headers: dict[str, str]  # the client's, in lower case, without those that concern one connection or callmend
+    anthropic: bool  # from a client of Anthropic's API
+
+
+class Incoming(Protocol):
+    """An upstream's answer. Reading it raises ApiError when the upstream fails."""
+
+    status: int
+    headers: Headers  # those to pass on
+    is_stream: bool
+
+    def chunks(self) -> AsyncIterator[bytes]: ...
+
+    async def drain(self) -> None:
+        """After a stream's last event: waits a moment for its end, so that the connection can be used again."""
+
+    async def close(self) -> None:
+        """Cancels whatever has not been read."""
+
+
+class Upstream(Protocol):
+    def remembers(self, model: str) -> bool:
+        """Whether it can go on from a `previous_response_id` by itself."""
+
+    async def send(self, request: Outgoing, body: bytes | AsyncIterable[bytes] | None) -> Incoming:
+        """Raises ApiError when there is no answer."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,125 @@
+"""An upstream that is spoken to over HTTP."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
+
+import aiohttp
+from yarl import URL
+
+from callmend.upstream import Outgoing
+from callmend.wire.errors import ApiError, Headers, bad_upstream
+
+KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+
+_CONNECT_SECONDS = 10
+_DRAIN_SECONDS = 0.05
+_NOT_PASSED_ON = frozenset(
+    b"connection keep-alive transfer-encoding trailer upgrade proxy-authenticate content-length content-encoding "
+    b"date server set-cookie alt-svc strict-transport-security etag content-md5".split()
+)
+
+
+class HttpUpstream:
+    def __init__(self, url: str, key: str | None, silence: float) -> None:
+        """With no `key` of its own, it sends the client's. It waits `silence` seconds for each next byte."""
+        parsed = URL(url)
+        self.name = str(parsed.origin().with_user(None))
+        path = parsed.raw_path.rstrip("/") or "/v1"
+        self._base = f"{self.name}{path}"
+        self._azure_base = self.name + re.sub(r"(/openai)?(/v1)?$", "", path, count=1)
+        self._query, self._key, self._silence = parsed.raw_query_string, key, silence
+        self._is_azure = (parsed.host or "").endswith(".azure.com")
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=4
+            ),  # under the 5 s after which many servers close
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=silence),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=_proxy_for(parsed),
+            max_field_size=64 * 1024,
+        )
+
+    def remembers(self, model: str) -> bool:
+        return True
+
+    async def send(self, request: Outgoing, body: bytes | AsyncIterable[bytes] | None) -> "HttpIncoming":
+        base = self._azure_base + request.prefix if request.prefix else self._base
+        query = "&".join(filter(None, (self._query, request.query)))
+        url = URL(f"{base}/{request.route}{'?' * bool(query)}{query}", encoded=True)
+        try:
+            response = await self._session.request(
+                request.method, url, headers=self._headers(request), data=body, allow_redirects=False
+            )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self.failure(error) from None
+        if 300 <= response.status < 400 and response.status != 304:
+            response.close()
+            raise bad_upstream(f"{self.name} answered with a redirect ({response.status}), which is never followed")
+        return HttpIncoming(response, self)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def failure(self, error: Exception) -> ApiError:
+        # The text of some of these errors has the URL, whose query may hold a key.
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
+            message = f"The upstream {self.name} did not accept a connection in {_CONNECT_SECONDS} seconds."
+            return ApiError(504, "upstream_timeout", message)
+        if isinstance(error, TimeoutError):
+            message = f"The upstream {self.name} timed out: it sent nothing for {self._silence:g} seconds."
+            return ApiError(504, "upstream_timeout", message)
+        if isinstance(error, aiohttp.ClientConnectorError):
+            return bad_upstream(f"{self.name} cannot be reached: {error.os_error}", "upstream_unreachable")
+        return bad_upstream(f"{self.name} broke off its answer ({type(error).__name__})", "upstream_closed")
+
+    def without_key(self, body: bytes) -> bytes:
+        return body.replace(self._key.encode(), b"***") if self._key else body
+
+    def _headers(self, request: Outgoing) -> dict[str, str]:
+        if self._key is None:
+            return request.headers
+        headers = {name: value for name, value in request.headers.items() if name not in KEY_HEADERS}
+        if request.anthropic:
+            return headers | {"x-api-key": self._key}
+        if self._is_azure or request.prefix:
+            return headers | {"api-key": self._key}
+        return headers | {"authorization": f"Bearer {self._key}"}
+
+
+class HttpIncoming:
+    def __init__(self, response: aiohttp.ClientResponse, upstream: HttpUpstream) -> None:
+        self._response, self._upstream = response, upstream
+        self.status = response.status
+        self.is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        self.headers: Headers = [
+            (name, value)
+            for written, value in response.raw_headers
+            if (name := written.lower()) not in _NOT_PASSED_ON and not name.startswith(b"access-control-")
+        ]
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        content = self._response.content
+        try:
+            while chunk := await content.readany():
+                # Some servers quote the key that they refuse.
+                yield chunk if self.status < 400 else self._upstream.without_key(chunk)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._upstream.failure(error) from None
+
+    async def drain(self) -> None:
+        if not self._response.content.is_eof():
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    await self._response.content.wait_eof()
+
+    async def close(self) -> None:
+        self._response.release()  # closes a connection whose answer was not read to its end
+
+
+def _proxy_for(url: URL) -> str | None:
+    """HTTPS_PROXY and NO_PROXY, read once. aiohttp's own `trust_env` reads them, and ~/.netrc, for every request."""
+    from urllib.request import getproxies, proxy_bypass
+
+    return None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
