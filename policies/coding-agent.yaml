@@ -17,6 +17,8 @@ tools:
         within: [/workspace]
         base: /workspace
         except: [.env, .env.*, "*.pem", "*.key", .ssh, .aws, .npmrc, .netrc, .git]
+      file_path: *project   # tools differ in what they call it
+      directory: *project
   write_file: *files
   edit_file: *files
   create_file: *files
@@ -27,7 +29,7 @@ tools:
   str_replace_editor: *files
   str_replace_based_edit_tool: *files
   delete_file: {<<: *files, action: approve}
-  apply_patch: {only: {input: *project}}
+  apply_patch: {only: {input: *project, patch: *project}}
 
   shell: &shell
     only:

@@ -88,7 +88,9 @@ class Completion:
                 value = _json(run(check, resolve, plain(arguments[key])))
             except ToolError as error:
                 verdict.action = "reask"
-                verdict.problems += (Problem("check", key, f"a value that passes its check ({error})", "another"),)
+                verdict.problems += (
+                    Problem("check", key, f"a value that passes its check ({error})", "one that fails"),
+                )
                 continue
             except (Exception, SystemExit) as error:
                 return fault(error, where, self._terms)

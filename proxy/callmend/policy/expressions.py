@@ -70,7 +70,13 @@ class Expression:
         return result.plain_value()
 
     def holds(self, arguments: JsonObject, caller: Mapping[str, Json], model: str) -> bool:
-        answer = self.value(arguments, caller, model)
+        try:
+            answer = self.value(arguments, caller, model)
+        except Unevaluable:
+            if None not in arguments.values():
+                raise
+            # Strict mode sends null for what is left out, and `has(args.n) && args.n > 5` is meant to cover that.
+            answer = self.value({key: item for key, item in arguments.items() if item is not None}, caller, model)
         if not isinstance(answer, bool):
             raise Unevaluable("its result is neither true nor false")
         return answer

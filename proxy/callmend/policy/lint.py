@@ -53,9 +53,10 @@ def unknown_arguments(policy: Policy) -> Iterator[Mistake]:
         except SchemaError:
             continue
         for name, place in clause.arguments():
-            if name not in injected and schemas.refuses(contract, name):
-                fix = likely(aliases.get(name, name), contract.declared)
-                yield _mistake(clause, place, f'the tool\'s schema has no argument "{name}"', fix)
+            if name in aliases and name not in contract.declared and place[0] != "args":
+                yield _mistake(clause, place, f'"{name}" is only an alias', likely(aliases[name], [aliases[name]]))
+            elif name not in injected and schemas.refuses(contract, name):
+                yield _mistake(clause, place, f'the schema has no argument "{name}"', likely(name, contract.declared))
 
 
 def unusable_schemas(policy: Policy, served: Mapping[str, Tool]) -> Iterator[Mistake]:

@@ -107,7 +107,7 @@ def _schema(document: Document, name: str, schema: Json) -> Json:
         file = Document(document.path.parent / schema)
         for mistake in file.mistakes:
             document.fault(place, str(Mistake(mistake.file, mistake.line, mistake.cause)), mistake.fix)
-        schema = None if file.mistakes else file.value or []
+        schema = None if file.mistakes else file.value
     if schema is None or isinstance(schema, dict):
         return schema
     document.fault(place, "expected a JSON Schema, or the name of a file that holds one")

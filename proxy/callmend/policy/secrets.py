@@ -41,7 +41,9 @@ def masked(verdict: Verdict) -> Verdict:
         arguments=members(verdict.arguments),
         text=verdict.text and text(verdict.arguments),
         repairs=tuple(replace(r, before=at(r.path, r.before), after=at(r.path, r.after)) for r in verdict.repairs),
-        problems=tuple(replace(problem, got=at(problem.path, problem.got)) for problem in verdict.problems),
+        problems=tuple(
+            replace(p, expected=_scrub(p.expected, secrets), got=at(p.path, p.got)) for p in verdict.problems
+        ),
         message=_scrub(verdict.message, secrets),
     )
 

@@ -42,7 +42,8 @@ class Terms:
         self.spelling = _spelling(names.union(injected, *map(schemas.declared, registered)), self.contract.declared)
         self.hidden = frozenset(self.spelling[name] for name in injected)
         self.injections = self._injections(respell=bool(registered) or self.execution is None)
-        self.schemas = [schemas.respelled(schema, self.spelling) for schema in registered[leads:]]
+        beside = registered[1:] if leads and tool.kind != "text" else registered  # free text has a schema of its own
+        self.schemas = [schemas.respelled(schema, self.spelling) for schema in beside]
         if leads and tool.schema is not None:
             self.schemas.append(schemas.without(tool.schema, self._refused(tool.schema), declarations=True))
 
@@ -79,14 +80,14 @@ class Terms:
             aliases={alias: key for key, rules in self.arguments for alias in rules.aliases},
             split={key: rules.split for key, rules in self.arguments if rules.split},
             unknown=self.unknown,
-            injected=self.hidden if self.tool.kind == "function" else frozenset(),
+            injected=self.hidden,
         )
         return replace(self.tool, schema=own, shaping=shaping)
 
     def shown(self) -> Tool:
         """The tool as the model must see it; the very same object if nothing changes."""
         tool = self.tool
-        if tool.kind != "function":
+        if tool.kind != "function" or not self.clauses:
             return tool
         constraints = [pair for schema in (self.schema, *self.schemas) for pair in schemas.declared(schema).items()]
         constraints += [(key, rules.keywords) for key, rules in self.arguments]

@@ -30,7 +30,7 @@ def _tools(item: Json, prefix: str) -> list[Tool]:
     schema = next((fields[key] for key in _SCHEMA_KEYS if key in fields), None)
     if kind == "namespace":
         return [tool for inner in item.get("tools") or () for tool in _tools(inner, f"{item.get('name')}.")]
-    if kind not in ("function", "custom") and schema is None:
+    if kind not in ("function", "custom", "object") and schema is None:
         return [Tool(str(fields.get("name", kind)), kind="builtin")]
     if "name" not in fields:
         return []

@@ -155,7 +155,7 @@ class Document:
             except (ValueError, LookupError):
                 pass
         self.fault(place, "is not a JSON value", "put it in quotes")
-        return node.value
+        return 0
 
 
 def read_model(path: Path, model: type[Model]) -> Model:

@@ -48,7 +48,9 @@ def wanted(boundary: "Boundary", name: str) -> str:
 
 
 def _each(value: Json, inside: Callable[[str], bool]) -> bool:
-    return all(isinstance(item, str) and inside(item) for item in (value if isinstance(value, list) else [value]))
+    """An empty list counts as absent: some tools take it to mean everything."""
+    items = value if isinstance(value, list) else [value]
+    return bool(items) and all(isinstance(item, str) and inside(item) for item in items)
 
 
 def _paths_hold(boundary: "Boundary", value: Json, beside: JsonObject) -> bool:
@@ -56,7 +58,7 @@ def _paths_hold(boundary: "Boundary", value: Json, beside: JsonObject) -> bool:
         return paths.inside(path, boundary.within, boundary.excepted, boundary.base)
 
     def path_or_patch(text: str) -> bool:
-        named = paths.in_patch(text) if "\n" in text else [text]
+        named = paths.in_patch(text) if "\n" in text or text.startswith("*** ") else [text]
         return bool(named) and all(map(inside, named))
 
     moved = paths.in_headers(str(beside.get("diff", "")))

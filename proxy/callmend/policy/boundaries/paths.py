@@ -14,6 +14,7 @@ _UNCLEAR = re.compile(r"""^[~$%"'\s]|\s$|[\x00-\x1f\x7f\\]|^[A-Za-z]:|^[A-Za-z][
 # Streams, short names and trailing dots give a Windows file a second name.
 _WINDOWS_ALIAS = re.compile(r":|~\d|[^./][. ]+(/|$)|^//")
 _HEADER = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)", re.IGNORECASE)
+_MARKS = ("*** Begin Patch", "*** End Patch", "*** End of File")
 _DIFF_HEADER = re.compile(r"(?:\+\+\+|\*\*\*|Index:|(?:rename|copy) (?:from|to|old|new))\s+([^\t]*)")
 _GIT_HEADER = re.compile(r"diff --git (\S.*?) (\"?b/.*|\S+)")
 
@@ -43,20 +44,18 @@ def in_headers(patch: str) -> list[str]:
 
 def in_patch(patch: str) -> list[str]:
     """Every path that a patch could touch; none if it is no patch, or makes a symbolic link."""
-    lines = [line.strip() for line in patch.strip().splitlines()] or [""]
-    if lines[0] == "*** Begin Patch" or _HEADER.match(lines[0]):
-        return in_headers(patch)
+    lines = [line.strip() for line in patch.splitlines()]
     named: list[str] = []
     for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
         if re.fullmatch(r"new (file )?mode 120000", line):
             return []
         if found := _DIFF_HEADER.match(line) or _GIT_HEADER.fullmatch(line):
-            named += found.groups()
+            named += () if _HEADER.match(line) or line in _MARKS else found.groups()
         elif line.startswith(("--- ", "---\t")) and (after.startswith("+++") or before.startswith("***")):
             named.append(line[4:].strip().partition("\t")[0])
-    # Whether the client drops a path's first part (`a/`, `b/`) is not known, so both readings count.
-    named = [path for path in named if path != "/dev/null"]
-    return in_headers(patch) + named + [path.partition("/")[2] for path in named if path.find("/") > 0]
+    # `patch -p1` drops a path's first part. Unless that is git's `a/` or `b/`, it may also stay.
+    whole = [path for path in named if not path.startswith(("a/", "b/")) and path != "/dev/null"]
+    return in_headers(patch) + whole + [path.partition("/")[2] for path in named if path.find("/") > 0]
 
 
 def _resolved(path: str, base: str | None) -> list[str] | None:

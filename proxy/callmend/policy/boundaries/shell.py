@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-MAX_COMMAND = 128 * 1024
+MAX_COMMAND = 64 * 1024
 MAX_SHELLS = 4  # `bash -c` inside `bash -c`
 
 _BASH = Language(tree_sitter_bash.language())
-_GROUPS = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "redirected_statement"}
-_OPERATORS = {";", "&", "&&", "||", "|", "|&", "(", ")", "{", "}", "!"}
+_GROUPS = {"program", "list", "pipeline", "subshell", "negated_command", "redirected_statement"}
+_OPERATORS = {";", "&", "&&", "||", "|", "|&", "(", ")", "!"}
 _HARMLESS_REDIRECT = re.compile(r"[012]?>&[12]|(?:[012]?>>?|&>>?|<) ?/dev/null")
 _SHELL = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z|da|k)?sh")
 _SHELL_FLAGS = re.compile(r"-[celux]+")
@@ -21,7 +20,7 @@ _SHELL_FLAGS = re.compile(r"-[celux]+")
 # The grammar and bash disagree on where some words end, mostly around backslashes. So the text between its nodes
 # must be plain white space, and each word must be one word by this second, much narrower reading.
 _BETWEEN_WORDS = re.compile(rb"[ \t]+(?:\\\n[ \t]*)*")
-_BETWEEN_COMMANDS = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
+_BETWEEN_COMMANDS = re.compile(rb"(?:[ \t]\\\n|[ \t\n])*+")
 _PIECE = re.compile(
     r"""(?P<bare>[^ \t\n'"\\$`;&|<>()]+|\$\Z)|\\(?P<escaped>.)|'(?P<single>[^']*)'"""
     r"""|"(?P<double>(?:[^"\\$`]|\\.|\$(?=[" ]))*+)\""""
@@ -63,7 +62,7 @@ def commands_of(line: str) -> Iterator[list[str]]:
     """The words of each command, unquoted."""
     source = line.encode()
     root = Parser(_BASH).parse(source).root_node
-    if root.has_error or (source[: root.start_byte] + source[root.end_byte :]).strip():
+    if root.has_error:
         raise _Outside
     nodes = [root]
     while nodes:
@@ -87,7 +86,10 @@ def _is_inert(node: Node, source: bytes) -> bool:
 
 
 def _require_gaps(node: Node, source: bytes, gap: re.Pattern[bytes]) -> None:
-    if not all(gap.fullmatch(source, one.end_byte, other.start_byte) for one, other in pairwise(node.children)):
+    start, end = (0, len(source)) if node.type == "program" else node.byte_range
+    edges = [start, *(edge for child in node.children for edge in child.byte_range), end]
+    gaps = [source[one:other] for one, other in zip(edges[::2], edges[1::2], strict=True)]
+    if not all(map(gap.fullmatch, gaps[1:-1])) or not all(map(_BETWEEN_COMMANDS.fullmatch, (gaps[0], gaps[-1]))):
         raise _Outside
 
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
-import sqlglot
-from sqlglot import TokenType, exp
-from sqlglot.errors import SqlglotError
+from sqlglot import Dialect, Token, TokenType, exp
+from sqlglot.errors import ParseError, TokenError
 
 MAX_SQL = 256 * 1024
+MAX_TOKENS = 10_000
 
 # Its warnings quote the SQL, which may be a secret.
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
@@ -49,20 +49,28 @@ def inside(text: str, allowed: Collection[str], excepted: Sequence[str], dialect
         return False
     if "explain" in allowed and (prefix := _EXPLAIN.match(text)):
         text = text[prefix.end() :]
-    parsed = False
-    unparsed = []
-    for name in [dialect] if dialect else _DIALECTS:
+    parsed, doubted = False, False
+    for reader in map(Dialect.get_or_raise, [dialect] if dialect else _DIALECTS):
         try:
-            trees = [tree for tree in sqlglot.parse(text, read=name) if tree and not isinstance(tree, exp.Semicolon)]
-        except (SqlglotError, RecursionError):
-            unparsed.append(name)
+            tokens = reader.tokenize(text)
+        except TokenError:  # an unclosed string or comment: only a statement before it could run
+            doubted = doubted or ";" in text.rstrip("; \t\r\n")
             continue
+        if len(tokens) > MAX_TOKENS:
+            return False
+        try:
+            # The parser backtracks, and would take exponential time over a row of joins with no ON.
+            found = reader.parser(max_nodes=5 * len(tokens) + 1000).parse(tokens, text)
+        except (ParseError, RecursionError):
+            doubted = doubted or not _harmless(tokens, allowed, excepted)
+            continue
+        trees = [tree for tree in found if tree and not isinstance(tree, exp.Semicolon)]
         if not trees or not all(_tree_inside(tree, allowed, excepted) for tree in trees):
             return False
         if not _DIALECT_SIGNS.search(text):
             return True
         parsed = True
-    return parsed and all(_hides_nothing(text, name, allowed, excepted) for name in unparsed)
+    return parsed and not doubted
 
 
 def _tree_inside(tree: exp.Expr, allowed: Collection[str], excepted: Sequence[str]) -> bool:
@@ -99,16 +107,12 @@ def _kinds(tree: exp.Expr) -> Iterator[str]:
             yield "drop"
 
 
-def _hides_nothing(text: str, dialect: str, allowed: Collection[str], excepted: Sequence[str]) -> bool:
-    """A database may accept what sqlglot cannot parse, so the words that this dialect sees must be harmless."""
-    try:
-        tokens = sqlglot.tokenize(text, read=dialect)
-    except SqlglotError:  # an unclosed string or comment: only a statement before it could run
-        return ";" not in text.rstrip("; \t\r\n")
+def _harmless(tokens: list[Token], allowed: Collection[str], excepted: Sequence[str]) -> bool:
+    """A database may accept what sqlglot cannot parse, so the words that its dialect sees must hide nothing."""
     words = [token.text.lower() for token in tokens if token.token_type != TokenType.STRING]
-    barred = {";", "exec", "execute", *_WRITES.values()}.difference(allowed) | (
-        {"into"} if "insert" not in allowed else set()
-    )
+    barred = {";", "exec", "execute", *_WRITES.values()}.difference(allowed)
+    if "insert" not in allowed:
+        barred.add("into")
     calls = (word for word, after in pairwise(words) if after == "(")
     if barred.intersection(words[:-1]) or any(map(_FUNCTIONS.fullmatch, calls)):
         return False

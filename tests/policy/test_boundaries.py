@@ -1,0 +1,111 @@
+"""Promise 10: boundaries compare parsed values."""
+
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from callmend.calls import Tool
+from callmend.policy.boundaries import shell
+from tests.support.boundaries import MUST_NOT_PASS, MUST_PASS, POLICY, SCHEMAS
+from tests.support.policy import judge, load, takes
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    return load(tmp_path_factory.mktemp("boundaries"), POLICY)
+
+
+def short(value):
+    return ascii(value)[:70]
+
+
+@pytest.mark.parametrize(("tool", "arguments"), MUST_PASS, ids=short)
+def test_ordinary_calls_pass_untouched(policy, tool, arguments):
+    verdict = judge(policy, Tool(tool, SCHEMAS[tool]), arguments)
+    assert (verdict.action, verdict.arguments, verdict.text) == ("allow", arguments, verdict.call.arguments)
+
+
+@pytest.mark.parametrize(("tool", "arguments"), MUST_NOT_PASS, ids=short)
+def test_what_is_outside_is_denied(policy, tool, arguments):
+    verdict = judge(policy, Tool(tool, SCHEMAS[tool]), arguments)
+    assert (verdict.action, verdict.reason) == ("deny", "boundary")
+
+
+@pytest.mark.parametrize("value", [5, True, {"path": "/etc"}, [["/srv/project/a"]], ["/srv/project/a", None]])
+@pytest.mark.parametrize(("tool", "key"), [("read_file", "path"), ("fetch_url", "url"), ("shell", "command")])
+def test_what_is_not_text_is_outside(policy, tool, key, value):
+    assert judge(policy, tool, {key: value}).reason == "boundary"
+
+
+PROVIDER_TOOLS = """
+tools:
+  "*shell": &shell {only: {command: {programs: [ls, git status], else: approve}}}
+  bash: *shell
+  apply_patch: &files {only: {path: {within: [/srv/project], base: /srv/project}}}
+  str_replace_based_edit_tool: *files
+  computer: {rules: [{when: 'args.actions.exists(a, a.type == "type")', action: deny}]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "action"),
+    [
+        ("shell", {"commands": ["ls -l", "git status"]}, "allow"),
+        ("shell", {"commands": ["ls", "rm"]}, "approve"),
+        ("shell", "ls -l", "allow"),
+        ("shell", "ls; rm a", "approve"),
+        ("local_shell", {"command": ["git", "status"], "env": {}}, "allow"),
+        ("local_shell", {"command": ["bash", "-lc", "rm a"]}, "approve"),
+        ("local_shell", {"command": ["ls"], "env": {"PATH": "."}}, "approve"),
+        ("bash", {"command": "ls"}, "allow"),
+        ("bash", {"restart": True}, "allow"),
+        ("bash", {"restart": True, "command": "rm a"}, "approve"),
+        ("apply_patch", {"type": "update_file", "path": "a.py", "diff": "@@\n-a\n+b\n"}, "allow"),
+        ("apply_patch", {"type": "delete_file", "path": "../a.py"}, "deny"),
+        ("apply_patch", {"type": "update_file", "path": "a.py", "diff": "*** Move to: /etc/a\n"}, "deny"),
+        ("apply_patch", "*** Begin Patch\n*** Add File: a.py\n+a\n*** End Patch", "allow"),
+        ("apply_patch", "*** Begin Patch\r\n*** Add File: /etc/a\r\n+a\r\n*** End Patch", "deny"),
+        ("str_replace_based_edit_tool", {"command": "view", "path": "/srv/project/a"}, "allow"),
+        ("str_replace_based_edit_tool", {"command": "view", "path": "/etc/passwd"}, "deny"),
+        ("computer", {"actions": [{"type": "click"}]}, "allow"),
+        ("computer", {"actions": [{"type": "click"}, {"type": "type"}]}, "deny"),
+    ],
+)
+def test_the_providers_own_tools(tmp_path, name, arguments, action):
+    tool = Tool(name, kind="text" if isinstance(arguments, str) else "builtin")
+    policy = load(tmp_path, PROVIDER_TOOLS)
+    assert judge(policy, tool, arguments).action == action
+    assert policy.bind([tool]).shown[0] is tool
+
+
+def test_a_boundary_on_an_argument_that_the_tool_lacks_denies(policy):
+    verdict = judge(policy, Tool("read_file", takes(filename="string")), {"filename": "/etc/passwd"})
+    assert (verdict.action, verdict.reason) == ("deny", "error")
+    assert "`path`, which this tool does not have" in verdict.message
+
+
+def test_the_model_is_told_what_is_permitted(policy):
+    verdict = judge(policy, "write_file", {"path": "/etc/passwd"})
+    assert verdict.message == "`path` is limited to an absolute path within /srv/project, /home/*/notes."
+    assert verdict.rule == "policy.yaml:6"
+
+
+PIECES = ["a", "b", " a", " ", "\n", "\\", "\\\n", "'", '"', "#", ";", " && ", "$", "{", "}", ",", "(", ")", "=", "!"]
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@settings(derandomize=True, deadline=None, max_examples=1500)
+@given(st.lists(st.sampled_from(PIECES), max_size=9).map(lambda pieces: "a " + "".join(pieces)))
+def test_bash_reads_an_allowed_line_as_the_same_commands(line):
+    if not shell.line_inside(line, ["a"], []):
+        return
+    # With no PATH and no builtin among the pieces, all that a line can do is print its words.
+    script = "PATH=; a() { printf '%s\\1' a \"$@\"; printf '\\2'; }\n" + line
+    ran = subprocess.run(["bash", "--norc", "-c", script], capture_output=True, text=True, check=False)
+    assert "not found" not in ran.stderr
+    assert "No such file" not in ran.stderr
+    commands = [command.split("\1")[:-1] for command in ran.stdout.split("\2")[:-1]]
+    assert all(command in list(shell.commands_of(line)) for command in commands)
