@@ -2,19 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
 
 from callmend.calls import Problem, Repair, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.repair import rules
 from callmend.repair.names import Spellings, fold, tool_names
+from callmend.repair.oddities import conflict, tidy
 from callmend.repair.syntax import Survey, Unreadable, survey
-from callmend.repair.walk import MAX_RECORDED, Change, Walk, conflict, rename, tidy
+from callmend.repair.walk import MAX_RECORDED, Change, Walk, rename
 from callmend.schema.contract import compile_contract
 from callmend.schema.patterns import MAX_BACKTRACKED, Undecided
 from callmend.schema.problems import MAX_PROBLEMS, explain, undeclared
-from callmend.schema.values import is_whole
 
 _WRAPPERS = ("arguments", "parameters", "properties", "args", "params", "kwargs", "input", "function")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name")
@@ -81,8 +80,8 @@ class Checker:
         if found.oddities and not problems:
             value = tidy(value, [node], (), changes, problems)
         unchanged = not changes and len(value) == len(written)
-        repairs = tuple(change._replace(before=plain(change.before), after=plain(change.after)) for change in changes)
-        return Checked(written if unchanged else value, tuple(map(Change.repair, repairs)), (*problems[:MAX_PROBLEMS],))
+        repairs = tuple(change.repair() for change in changes[:MAX_RECORDED])
+        return Checked(written if unchanged else value, repairs, tuple(problems[:MAX_PROBLEMS]))
 
     def _unwrapped(self, value: JsonObject, changes: list[Change]) -> JsonObject:
         while wrapper := self._wrapper(value):
@@ -95,7 +94,7 @@ class Checker:
         keys = [key for key, item in value.items() if not self._is_label(key, item)] if len(value) <= 4 else []
         if len(keys) != 1 or self.meant(key := keys[0]) or not (key.lower() in _WRAPPERS or self._is_name(key)):
             return None
-        if not self.contract.refuses(key) and self.contract.node.accepts(value):
+        if not self.contract.closed and self.contract.node.accepts(value):
             return None
         inner = rules.decode(value[key]) if isinstance(value[key], str) else value[key]
         if not isinstance(inner, dict):
@@ -125,8 +124,8 @@ class Checker:
         return key not in self.contract.declared and _letters(self._alias(key) or key) in self._injected
 
     def _renamed(self, value: JsonObject, changes: list[Change], problems: list[Problem]) -> JsonObject:
-        # A tool that takes extras is left its `userId` beside a declared `user_id`, unless a policy is watching.
-        strict = self.contract.closed or self._shaping.schemas or not self.contract.node.accepts(value)
+        # A valid call to a tool that invites extras keeps its `userId`, even where `user_id` is declared.
+        strict = self.contract.closed or not self.contract.node.accepts(value)
 
         def respelled(key: str) -> str | None:
             name = self._spellings.find(key) if key not in self.contract.declared else None
@@ -143,15 +142,19 @@ class Checker:
         return self._shaping.aliases.get(self._aliases.find(key) or key)
 
     def _known(self, value: JsonObject, changes: list[Change], problems: list[Problem]) -> JsonObject:
-        if self._shaping.unknown == "keep":
-            return value
-        known = {key: item for key, item in value.items() if not self.contract.refuses(key)}
-        for key in [key for key in value if key not in known][:MAX_RECORDED]:
-            if self._shaping.unknown == "drop":
-                changes.append(Change("unknown_argument", (key,), value[key], None))
-            elif len(problems) < MAX_PROBLEMS // 2:  # leaves room to say what is missing
-                problems.append(undeclared((key,), self.contract.declared, value[key]))
+        known = {key: item for key, item in value.items() if not self._refuses(key)}
+        unknown = [key for key in value if key not in known]
+        if self._shaping.unknown == "drop":
+            changes += [Change("unknown_argument", (key,), value[key], None) for key in unknown[:MAX_RECORDED]]
+        elif unknown:
+            names = [name for name in self.contract.declared if name not in self._shaping.injected]
+            problems += [undeclared((key,), names, value[key]) for key in unknown[: MAX_PROBLEMS // 2]]
         return known
+
+    def _refuses(self, key: str) -> bool:
+        if self.contract.knows(key):
+            return False
+        return (self.contract.closed and self._shaping.unknown != "keep") or self.contract.forbids(key)
 
     def _split(self, value: JsonObject, changes: list[Change]) -> JsonObject:
         for key, separator in self._shaping.split.items():
@@ -187,18 +190,6 @@ class Checker:
     @cached_property
     def _injected(self) -> frozenset[str]:
         return frozenset(map(_letters, self._shaping.injected))
-
-
-def plain(value: Json) -> Json:
-    """`value` with floats for fractions. A whole number that a float would round becomes an int."""
-    if isinstance(value, dict):
-        return dict(zip(value, map(plain, value.values()), strict=True))
-    if isinstance(value, list):
-        return list(map(plain, value))
-    if not isinstance(value, Decimal):
-        return value
-    number = float(value)
-    return int(value) if abs(number) >= 2**53 and is_whole(value) and Decimal(repr(number)) != value else number
 
 
 def _letters(name: str) -> str:

@@ -27,6 +27,7 @@ _BETWEEN = re.compile(r"t|,? (?:at )?")
 _TIME = re.compile(
     r"(\d\d?)(?::(\d\d)(?::(\d\d)(\.\d+)?)?)?(?: ?([ap])\.?m\.?)?(?: ?(z|utc|[-+]\d\d:?\d\d))?", re.ASCII
 )
+_PRECISE = re.compile(r":\d\d:|[-+z]|utc")
 _LONGEST = 80
 
 
@@ -35,8 +36,9 @@ def read_date(text: str) -> str | None:
 
 
 def read_date_time(text: str) -> str | None:
-    clocks = ((day, read_time(rest[gap.end() :])) for day, rest in _dates(text) if (gap := _BETWEEN.match(rest)))
-    return _only({f"{day}T{clock}" for day, clock in clocks if clock})
+    """A time with neither seconds nor a zone is too far from what was asked for: the model may know the zone."""
+    clocks = ((day, rest[gap.end() :]) for day, rest in _dates(text) if (gap := _BETWEEN.match(rest)))
+    return _only({f"{day}T{read}" for day, clock in clocks if _PRECISE.search(clock) and (read := read_time(clock))})
 
 
 def read_time(text: str) -> str | None:

@@ -1,18 +1,17 @@
 """Finds the one declared name that a written name means. Nearness never counts: only case and separators do."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-# A separator joins words. A sign (`-1`, `A-`), a leading mark (`_id`) or a break between digits (`1.5`) is meaning.
+# A separator joins words. A sign (`-1`, `A-`) or a break between digits (`1.5`) is part of the meaning.
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_.-]++(?=[^\W_])|(?<=\d)[\s_.-]++(?=[^\W\d_])")
-_TOKEN = re.compile(r"<[|｜/]|\[ARGS\]")
+_TOKENS = re.compile(r"(?:<[|｜/]|\[ARGS\]).*", re.DOTALL)
 _PREFIX = re.compile(r"\A(?:to=)?(?:functions?|tools?|default_api)[./:]", re.IGNORECASE)
 _SUFFIX = re.compile(r"(?::\d{1,6}|\(\))\Z")
-_MAX_NAME = 1024
 
 
 def fold(name: str) -> str:
-    return _SEPARATORS.sub("", name.strip()).casefold()
+    return _SEPARATORS.sub("", name.strip().strip("_")).casefold()
 
 
 class Spellings:
@@ -27,12 +26,13 @@ class Spellings:
         return written if written in names else names[0] if len(names) == 1 else None
 
 
-def tool_names(written: str) -> Iterable[tuple[str, tuple[str, ...]]]:
+def tool_names(written: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     """What `written` could stand for, from the least changed to the most, each with the rules that lead there."""
     yield written, ()
-    name = _TOKEN.split(written[:_MAX_NAME], maxsplit=1)[0].strip()
-    rules: tuple[str, ...] = ("name_token",) if _TOKEN.search(written[:_MAX_NAME]) else ()
-    if rules:
+    name = written.strip()
+    rules: tuple[str, ...] = ()
+    if (tokens := _TOKENS.search(name)) and "{" not in tokens[0]:  # arguments among them would be lost
+        name, rules = name[: tokens.start()].strip(), ("name_token",)
         yield name, rules
     if (bare := _SUFFIX.sub("", _PREFIX.sub("", name))) != name:
         yield bare, (*rules, "name_prefix")

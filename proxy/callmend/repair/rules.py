@@ -12,22 +12,22 @@ from callmend.repair.dates import read_date, read_date_time, read_time
 from callmend.repair.names import fold
 from callmend.repair.syntax import Unreadable, read_json, read_number
 from callmend.schema.shapes import Shape
-from callmend.schema.values import is_whole, kind
+from callmend.schema.values import kind
 
 DECLINE = object()
 NULL_WORDS = ("null", "None")
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "1", "是"), True) | dict.fromkeys(("false", "no", "0", "否"), False)
 _DATE_READERS = {"date": read_date, "date-time": read_date_time, "time": read_time}
+_DATE_PATTERN = re.compile(r"\{4\}\)?\\?-")  # as in ^\d{4}-\d{2}-\d{2}$
 _COMMA = re.compile("[,，、]")
 _THOUSANDS = re.compile(r"-?[1-9]\d?(?:,\d{3})+(?:\.\d+)?")
-_NOT_PLAIN = re.compile(r"[,;，、；\n]|\A[\[{(]")
+_NOT_PLAIN = re.compile(r"[,;，、；\n]|\A[\[{(\"]")
 
 
 def number_from_string(value: Json, shape: Shape) -> Json:
-    if not isinstance(value, str) or "integer" not in shape.types or (number := read_number(value.strip())) is None:
-        return DECLINE
-    return int(number) if is_whole(number) and "number" not in shape.types else number
+    number = read_number(value.strip()) if isinstance(value, str) and "integer" in shape.types else None
+    return DECLINE if number is None else number
 
 
 def string_from_number(value: Json, shape: Shape) -> Json:
@@ -55,10 +55,12 @@ def enum_spelling(value: Json, shape: Shape) -> Json:
 
 
 def date_spelling(value: Json, shape: Shape) -> Json:
-    readers = (_DATE_READERS[name] for name in shape.says("format") if name in _DATE_READERS)
-    if not isinstance(value, str) or not (read := next(readers, None)):
+    if not isinstance(value, str) or "string" not in shape.types:
         return DECLINE
-    return read(value) or DECLINE
+    readers = [_DATE_READERS[name] for name in shape.says("format") if name in _DATE_READERS]
+    if any(map(_DATE_PATTERN.search, shape.says("pattern"))):
+        readers.append(read_date)
+    return (readers and readers[0](value)) or DECLINE
 
 
 def json_in_string(value: Json, shape: Shape) -> Json:

@@ -6,17 +6,18 @@ from functools import cached_property
 
 from callmend.calls import Action, Call, Problem, Repair, Tool, Verdict
 from callmend.jsontext import Json, JsonObject, dumps
-from callmend.repair.arguments import Checked, Checker, plain
+from callmend.repair.arguments import Checked, Checker
 from callmend.repair.names import Spellings, tool_names
 from callmend.repair.rules import decode
 from callmend.repair.syntax import Reading, Survey, Unreadable, encoded, read_surveyed, survey, written
 from callmend.schema import SchemaError
 from callmend.schema.problems import listing
-from callmend.schema.values import clip, literal, same, shown
+from callmend.schema.values import clip, literal, plain, same, shown
 
 MAX_PACKED = 128  # calls glued together, or packed into one
 
 _PARALLEL = ("multi_tool_use.parallel", "multi_tool_use_parallel", "multi_tool_use", "parallel")
+_KINDS = {False: "a call with JSON arguments", True: "a call with free text"}
 _TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 Repairs = tuple[Repair, ...]
@@ -49,6 +50,10 @@ class Toolbox:
                 return self._unpack(call, repairs)
             if call.free_text and tool.kind == "text":
                 return [self._free_text(call, tool, repairs)]
+            if tool.kind == "text" and call.written is not None:
+                return [_as_text(verdict) for verdict in self._json(call, tool, repairs)]
+            if call.free_text or tool.kind == "text":  # clients dispatch on the kind, and would find no handler
+                raise Unreadable("wrong_kind", _KINDS[not call.free_text], _KINDS[call.free_text])
             return self._json(call, tool, repairs)
         except Unreadable as error:
             return [_refused(call, tool, repairs, error.problem)]
@@ -102,10 +107,6 @@ class Toolbox:
         )
 
     def _json(self, call: Call, tool: Tool, repairs: Repairs) -> list[Verdict]:
-        if call.free_text or tool.kind == "text":
-            # Clients dispatch on the kind of a call, so one of the wrong kind would find no handler.
-            kinds = "a call with JSON arguments", "a call with free text"
-            raise Unreadable("wrong_kind", *(kinds if call.free_text else kinds[::-1]))
         reading, found = read_surveyed(call.arguments)
         if len(reading.values) > 1:
             return self._glued(call, tool, reading, found, repairs)
@@ -193,6 +194,10 @@ def _verdict(call: Call, tool: Tool, checked: Checked, repairs: Repairs, found: 
     arguments = plain(checked.value) if found.fractions or not untouched else checked.value
     action: Action = "reask" if checked.problems else "allow"
     return Verdict(call, tool.name, tool, action, arguments, text, repairs + checked.repairs, checked.problems)
+
+
+def _as_text(verdict: Verdict) -> Verdict:
+    return replace(verdict, text=verdict.arguments["input"]) if verdict.arguments and not verdict.problems else verdict
 
 
 def _refused(call: Call, tool: Tool | None, repairs: Repairs, problem: Problem) -> Verdict:

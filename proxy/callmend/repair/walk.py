@@ -1,17 +1,21 @@
 """Applies the rules throughout a value, keeping a repair only where every way to read it gives the same result."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from callmend.calls import MAX_NESTING, Problem, Repair
+from callmend.calls import MAX_NESTING, Repair
 from callmend.jsontext import Json, JsonObject
 from callmend.repair import rules
 from callmend.repair.names import Spellings
 from callmend.schema.problems import closest
 from callmend.schema.shapes import Node, Shape
-from callmend.schema.values import Path, is_whole, literal, same, spelled
+from callmend.schema.values import Path, plain, same, spelled
 
 MAX_RECORDED = 1000  # changes recorded for one call; any further ones are still made
+
+_OPENER = re.compile(r"[\[{(]")
+_LIST_MAKERS = (rules.wrap_in_list, rules.comma_list)
 
 
 class Change(NamedTuple):
@@ -21,7 +25,7 @@ class Change(NamedTuple):
     after: Json
 
     def repair(self) -> Repair:
-        return Repair(self.rule, spelled(self.path), self.before, self.after)
+        return Repair(self.rule, spelled(self.path), plain(self.before), plain(self.after))
 
 
 class Attempt(NamedTuple):
@@ -31,59 +35,51 @@ class Attempt(NamedTuple):
     changes: list[Change]
     ambiguous: bool = False  # somewhere inside, it has two readings
 
+    def then(self, later: "Attempt") -> "Attempt":
+        return Attempt(later.value, self.changes + later.changes, self.ambiguous or later.ambiguous)
+
 
 class Walk:
     """For one call. Each value meets each node once, so nested unions cost no more than flat ones."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[int, Node, bool], tuple[Json, Attempt]] = {}  # holds the value, so that its id lasts
-        self._unions = 0
+        self._seen: dict[tuple[int | str, Node, bool], tuple[Json, Attempt]] = {}  # holds the value, so its id lasts
 
     def mend(self, value: Json, node: Node, depth: int = 0, in_list: bool = False) -> Attempt:
         """`value` is one that `node` refuses."""
-        key = id(value), node, in_list
+        key = value if isinstance(value, str) else id(value), node, in_list
         if key in self._seen:
             return self._seen[key][1]
         if depth > MAX_NESTING:
             return Attempt(value, [])
-        shapes = node.given(value).shapes
-        self._unions += len(shapes) > 1
-        attempts: dict[Shape, list[Attempt]] = {}
-        for shape in shapes:
-            attempts[shape] = list(self._attempts(value, shape, depth, in_list))
-        self._unions -= len(shapes) > 1
-        attempt = _choose(value, node, attempts)
-        if attempt.changes and node.given(attempt.value) is not node.given(value) and not node.accepts(attempt.value):
-            attempt = self._again(attempt, node, depth)
-        if self._unions and isinstance(value, dict | list | str):
+        attempts = []
+        for shape in _candidates(value, node.shapes):
+            # Conditions are read after the first repairs, which may change which of them hold.
+            for first in list(self._attempts(value, shape, depth, in_list)) or [Attempt(value, [])]:
+                for given in shape.given(first.value):
+                    done = given is shape or given.accepts(first.value)
+                    more = [] if done else list(self._attempts(first.value, given, depth, in_list))
+                    attempts += [(given, first.then(second)) for second in more] or [(given, first)]
+        attempt = _choose(value, attempts)
+        if isinstance(value, dict | list) or (isinstance(value, str) and _OPENER.search(value)):
             self._seen[key] = value, attempt
         return attempt
 
-    def _again(self, first: Attempt, node: Node, depth: int) -> Attempt:
-        """A repair has changed which conditions hold."""
-        given = node.given(first.value)
-        second = _choose(
-            first.value, node, {one: list(self._attempts(first.value, one, depth)) for one in given.shapes}
-        )
-        return Attempt(second.value, first.changes + second.changes, second.ambiguous)
-
-    def _attempts(self, value: Json, shape: Shape, depth: int, in_list: bool = False) -> Iterator[Attempt]:
+    def _attempts(self, value: Json, shape: Shape, depth: int, in_list: bool) -> Iterator[Attempt]:
         if isinstance(value, dict | list) and shape.admits(value):
             yield self._contents(value, shape, depth)
             return
         for rule in rules.RULES:
-            # [1, 2] for a list of lists is [[1], [2]] or [[1, 2]]
-            if (in_list and rule in _LIST_MAKERS) or (depth == 0 and rule is rules.wrap_in_list):
-                continue
             if (respelled := rule(value, shape)) is rules.DECLINE:
                 continue
-            change = Change(rule.__name__, (), value, respelled)
-            inner = Attempt(respelled, [])
+            if rule in _LIST_MAKERS and (in_list or not depth):  # for a list of lists, [1, 2] is [[1], [2]] or [[1, 2]]
+                continue
+            attempt = Attempt(respelled, [Change(rule.__name__, (), value, respelled)])
             if isinstance(respelled, dict | list) and shape.admits(respelled):
-                inner = self._contents(respelled, shape, depth)
+                attempt = attempt.then(self._contents(respelled, shape, depth))
             elif rule is rules.unwrap_list and not shape.accepts(respelled):
-                inner = self.mend(respelled, shape.node, depth, in_list=True)
-            yield Attempt(inner.value, [change, *inner.changes], inner.ambiguous)
+                attempt = attempt.then(self.mend(respelled, shape.node, depth + 1, in_list=True))
+            yield attempt
 
     def _contents(self, value: JsonObject | list[Json], shape: Shape, depth: int) -> Attempt:
         changes: list[Change] = []
@@ -105,28 +101,32 @@ class Walk:
         return Attempt(members if changes else value, changes, ambiguous)
 
 
-_LIST_MAKERS = (rules.wrap_in_list, rules.comma_list)
+def _candidates(value: Json, shapes: list[Shape]) -> list[Shape]:
+    """A tag that is right for one branch is never respelt to suit another."""
+    if len(shapes) == 1 or not isinstance(value, dict):
+        return shapes
+    matching = [shape for shape in shapes if not shape.mismatches(value)]
+    return matching if any(shape.tags.keys() & value.keys() for shape in matching) else shapes
 
 
-def _choose(value: Json, node: Node, attempts: dict[Shape, list[Attempt]]) -> Attempt:
-    everything = [attempt for some in attempts.values() for attempt in some]
-    if len(everything) == 1 and isinstance(everything[0].value, dict | list) and not isinstance(value, str | int):
-        return everything[0]  # there is no choice to make, and the whole is validated in the end
-    valid = [attempt for attempt in everything if attempt.changes and node.accepts(attempt.value)]
-    if any(attempt.ambiguous for attempt in everything) or not all(same(a.value, valid[0].value) for a in valid[1:]):
+def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
+    if len(attempts) == 1 and isinstance(value, dict | list) and attempts[0][0].admits(value):
+        return attempts[0][1]  # there is no choice to make, and the whole is validated in the end
+    if any(attempt.ambiguous for _, attempt in attempts):
         return Attempt(value, [], ambiguous=True)
+    valid = [attempt for shape, attempt in attempts if attempt.changes and shape.accepts(attempt.value)]
     if valid:
-        return valid[0]
+        return valid[0] if all(same(other.value, valid[0].value) for other in valid) else Attempt(value, [], True)
     # Nothing fits. What could be repaired stays so, and the problems then name only what the model has to change.
-    partial = {shape: some[0] for shape, some in attempts.items() if some and _is_progress(some[0], shape)}
+    partial = {shape: attempt for shape, attempt in attempts if _is_progress(shape, attempt)}
     if not partial or (len(partial) > 1 and not isinstance(value, dict | list)):
         return Attempt(value, [])
     return partial[closest(value, list(partial))]
 
 
-def _is_progress(attempt: Attempt, shape: Shape) -> bool:
-    first = attempt.changes[0] if attempt.changes else None
-    return shape.admits(attempt.value) and not (first and not first.path and first.rule == "wrap_in_list")
+def _is_progress(shape: Shape, attempt: Attempt) -> bool:
+    wrapped = any(change.rule == "wrap_in_list" and not change.path for change in attempt.changes[:1])
+    return shape.admits(attempt.value) and not wrapped
 
 
 def _means_absent(key: str, value: Json, shape: Shape) -> bool:
@@ -142,8 +142,9 @@ def _keys(value: JsonObject, shape: Shape, changes: list[Change]) -> JsonObject:
 
     def meant(key: str) -> str | None:
         name = None if shape.knows(key) else spellings.find(key)
-        needed = name in shape.required or not shape.member(key).accepts(value[key])
-        return name if needed else None
+        extra = shape.member(key)
+        invited = extra.parts and extra.accepts(value[key])  # as an extra key, in so many words
+        return name if name in shape.required or not invited else None
 
     return rename(value, meant, "key_spelling", changes)
 
@@ -159,39 +160,3 @@ def rename(value: JsonObject, meant: Callable[[str], str | None], rule: str, cha
         else:
             members[key] = item
     return members
-
-
-def tidy(value: Json, nodes: Collection[Node], path: Path, changes: list[Change], problems: list[Problem]) -> Json:
-    """Sees to what a validator passes and a client trips over: 10.0 for an integer, and `path` beside `PATH`."""
-    if not isinstance(value, dict | list) and not is_whole(value):
-        return value
-    shapes = [shape for node in nodes for shape in node.given(value).fitting(value)]
-    if isinstance(value, list):
-        items = []
-        for index, item in enumerate(value):
-            items.append(tidy(item, {shape.item(index) for shape in shapes}, (*path, index), changes, problems))
-        return items
-    if isinstance(value, dict):
-        problems.extend(_twins(value, shapes, path))
-        members = {}
-        for key, item in value.items():
-            members[key] = tidy(item, {shape.member(key) for shape in shapes}, (*path, key), changes, problems)
-        return members
-    if not shapes or any("number" in shape.types for shape in shapes):
-        return value
-    if len(changes) < MAX_RECORDED:
-        changes.append(Change("whole_number", path, value, int(value)))
-    return int(value)
-
-
-def _twins(value: JsonObject, shapes: list[Shape], path: Path) -> Iterable[Problem]:
-    """Go and .NET match keys in any case, and could use the value that was not checked."""
-    declared = {name.casefold(): name for shape in shapes for name in shape.declared if name in value}
-    for key in value:
-        name = declared.get(key.casefold(), key)
-        if name != key and not any(key in shape.declared for shape in shapes) and not same(value[key], value[name]):
-            yield conflict((*path, name), key)
-
-
-def conflict(path: Path, other: str) -> Problem:
-    return Problem("duplicate_key", spelled(path), "one value", f"a different one under {literal(other)} as well")

@@ -24,7 +24,7 @@ class Contract:
     def declared(self) -> dict[str, None]:
         """The names of the arguments, from whichever reference, branch or condition."""
         names = (name for part in self._family for name in _names(part))
-        return dict.fromkeys(name for name in names if not self._forbids(name))
+        return dict.fromkeys(name for name in names if not self.forbids(name))
 
     @cached_property
     def closed(self) -> bool:
@@ -36,25 +36,15 @@ class Contract:
         return any(part.keywords.get("properties") for part in own)
 
     def knows(self, key: str) -> bool:
-        return key in self.declared or (any(part.patterned(key) for part in self._family) and not self._forbids(key))
+        return key in self.declared or (any(part.patterned(key) for part in self._family) and not self.forbids(key))
 
-    def refuses(self, key: str) -> bool:
-        """Whether `key` is an undeclared argument that the tool does not take."""
-        return not self.knows(key) and (self.closed or self._forbids(key))
+    def forbids(self, key: str) -> bool:
+        """Whether the schemas themselves leave no room for `key`."""
+        return all(shape.member(key).forbidden for shape in self.node.shapes)
 
     @cached_property
     def _family(self) -> list[Part]:
         return [other for part in self.node.parts for other in part.family()]
-
-    def _forbids(self, key: str) -> bool:
-        if not any(part.forbidden for part in self._limits):
-            return False
-        return all(any(part.forbidden for part in shape.member(key).parts) for shape in self.node.shapes)
-
-    @cached_property
-    def _limits(self) -> list[Part]:
-        words = ("additionalProperties", "unevaluatedProperties")
-        return [part.inner(word) for part in self._family for word in words if word in part.keywords]
 
 
 def compile_contract(schemas: Sequence[Json]) -> Contract:
@@ -75,9 +65,9 @@ def _compile(text: bytes) -> Contract:
     return Contract(schemas)
 
 
-# Requests bring ever-new schemas, so what is remembered is bounded in bytes: 8 MiB of source in each.
-_small = lru_cache(1024)(_compile)
-_large = lru_cache(32)(_compile)
+# Requests bring ever-new schemas, so what is remembered is bounded in bytes: 4 MiB of source in each.
+_small = lru_cache(512)(_compile)
+_large = lru_cache(16)(_compile)
 
 
 def _as_object(schema: Json) -> Json:

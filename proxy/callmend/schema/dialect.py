@@ -57,7 +57,7 @@ def modernise(schema: JsonObject, draft: str | None) -> None:
     _list_required(schema)
     _admit_null(schema)
     if draft == DRAFT_7:
-        _draft_7_references(schema)
+        _rename_id(schema)
 
 
 def _drop_blanks(schema: JsonObject) -> None:
@@ -100,7 +100,8 @@ def _admit_null(schema: JsonObject) -> None:
         schema["anyOf"] = [strict, {"type": "null"}]
 
 
-def _draft_7_references(schema: JsonObject) -> None:
+def _rename_id(schema: JsonObject) -> None:
+    """Drafts 3 and 4 are read as draft 7, which differs from them in little else."""
     if isinstance(schema.get("id"), str):
         schema.setdefault("$id", schema.pop("id"))
 

@@ -57,10 +57,12 @@ class Document:
 
     def at(self, pointer: str) -> Json:
         """The value at `pointer`, or None."""
+        if pointer in self._places:
+            return self._places[pointer]
         found: Json = self.schema
         for step in pointer.split("/")[1:]:
             if isinstance(found, list):
-                found = dict(zip(map(str, range(len(found))), found, strict=True))
+                found = {str(index): item for index, item in enumerate(found)}
             found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
         return found
 

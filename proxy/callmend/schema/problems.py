@@ -97,8 +97,8 @@ def closest(value: Json, shapes: list[Shape]) -> Shape:
     def distance(shape: Shape) -> tuple[int, int]:
         if not isinstance(value, dict):
             return 0, 0
-        wrong_tags = sum(name in value and not node.accepts(value[name]) for name, node in shape.tags.items())
-        return wrong_tags, len(shape.required.keys() - value.keys()) + len(value.keys() - shape.declared.keys())
+        misfits = len(shape.required.keys() - value.keys()) + len(value.keys() - shape.declared.keys())
+        return shape.mismatches(value), misfits
 
     return shapes[0] if len(shapes) == 1 else min(shapes, key=distance)
 
@@ -106,10 +106,10 @@ def closest(value: Json, shapes: list[Shape]) -> Shape:
 def _problems(value: Json, node: Node, path: Path) -> Iterator[Problem]:
     if node.accepts(value):
         return
-    node = node.given(value)
-    shapes = [shape for shape in node.shapes if shape.admits(value)]
+    everything = [given for shape in node.shapes for given in shape.given(value)]
+    shapes = [shape for shape in everything if shape.admits(value)]
     if not shapes:
-        yield Problem("type", spelled(path), _wanted(node.shapes), shown(value))
+        yield Problem("type", spelled(path), _wanted(everything), shown(value))
         return
     if problem := _no_branch(value, shapes, path):
         yield problem
@@ -162,7 +162,7 @@ def _contents(value: Json, shape: Shape, path: Path) -> Iterator[Problem]:
                 yield Problem("missing", spelled((*path, name)), expected, "nothing")
         for key, item in value.items():
             node = shape.member(key)
-            if any(part.forbidden for part in node.parts):
+            if node.forbidden:
                 yield undeclared((*path, key), [name for name in shape.declared if shape.member(name).types], item)
             else:
                 yield from _problems(item, node, (*path, key))

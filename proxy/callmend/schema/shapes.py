@@ -134,15 +134,14 @@ class Node:
     def types(self) -> frozenset[str]:
         return frozenset().union(*(shape.types for shape in self.shapes))
 
-    def given(self, value: Json) -> "Node":
-        """This node, with the conditions that `value` meets added."""
-        if not self._conditions:
-            return self
-        return self.of([*self.parts, *(added for part in self._conditions for added in part.conditional(value))])
+    @property
+    def forbidden(self) -> bool:
+        return any(part.forbidden for part in self.parts)
 
     def fitting(self, value: Json) -> list["Shape"]:
         """The shapes that a valid `value` has."""
-        return self.shapes if len(self.shapes) == 1 else [shape for shape in self.shapes if shape.accepts(value)]
+        shapes = [given for shape in self.shapes for given in shape.given(value)]
+        return shapes if len(shapes) == 1 else [shape for shape in shapes if shape.accepts(value)]
 
     def of(self, parts: Iterable[Part]) -> "Node":
         key = tuple(dict.fromkeys(parts))
@@ -151,12 +150,6 @@ class Node:
                 self._known.clear()
             node = self._known[key] = Node(key, self._known)
         return node
-
-    @cached_property
-    def _conditions(self) -> list[Part]:
-        """Only those that hold in every shape: the condition of one branch says nothing about another."""
-        parts = [part for shape in self.shapes[:1] for part in shape.parts if "if" in part.keywords or part.dependents]
-        return [part for part in parts if all(part in shape.parts for shape in self.shapes)]
 
 
 class Shape:
@@ -168,6 +161,14 @@ class Shape:
 
     def accepts(self, value: Json) -> bool:
         return all(part.accepts(value) for part in reversed(self.parts))  # a branch fails sooner than its union
+
+    def given(self, value: Json) -> list["Shape"]:
+        """This shape, with what its conditions ask of `value` added."""
+        added = [new for part in self._conditions for new in part.conditional(value) if new not in self.parts]
+        if not added:
+            return [self]
+        ways = _product([self.parts], [shape.parts for shape in self.node.of(added).shapes])
+        return [shape for way in ways for shape in Shape(way, self.node).given(value)]
 
     def says(self, keyword: str) -> list[Json]:
         return [part.keywords[keyword] for part in self.parts if keyword in part.keywords]
@@ -204,6 +205,10 @@ class Shape:
         members = {name: self.member(name) for name in self.declared}
         return {name: node for name, node in members.items() if all(shape.options for shape in node.shapes)}
 
+    def mismatches(self, value: JsonObject) -> int:
+        """How many of the tags in `value` are not this shape's."""
+        return sum(name in value and not node.accepts(value[name]) for name, node in self.tags.items())
+
     def knows(self, key: str) -> bool:
         return key in self.declared or any(part.patterned(key) for part in self.parts)
 
@@ -221,6 +226,10 @@ class Shape:
             parts = [inner for part in self.parts for inner in part.item(index)]
             self._items[index] = self.node.of(parts or self._unevaluated("unevaluatedItems"))
         return self._items[index]
+
+    @cached_property
+    def _conditions(self) -> list[Part]:
+        return [part for part in self.parts if "if" in part.keywords or part.dependents]
 
     @cached_property
     def _positions(self) -> int:

@@ -30,11 +30,22 @@ def is_whole(value: Json) -> bool:
 
 def same(left: Json, right: Json) -> bool:
     """Equality as JSON has it: 1 is 1.0, but is not true."""
+    if left is right:
+        return True
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(map(same, left.values(), map(right.get, left)))
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(map(same, left, right))
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+
+
+def plain(value: Json) -> Json:
+    """`value` with floats for its fractions, except for one that has more digits than a float can hold."""
+    if isinstance(value, dict):
+        return dict(zip(value, map(plain, value.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(plain, value))
+    return float(value) if isinstance(value, Decimal) and Decimal(repr(float(value))) == value else value
 
 
 def clip(text: str, length: int = 80) -> str:

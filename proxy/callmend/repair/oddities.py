@@ -1,0 +1,48 @@
+"""What a validator passes and a client trips over: 10.0 for an integer, and `path` beside `PATH`."""
+
+from collections.abc import Collection, Iterator
+
+from callmend.calls import Problem
+from callmend.jsontext import Json, JsonObject
+from callmend.repair.walk import MAX_RECORDED, Change
+from callmend.schema.shapes import Node, Shape
+from callmend.schema.values import Path, is_whole, literal, same, spelled
+
+_LARGEST = 10**40  # 1e300 is not written out
+
+
+def tidy(value: Json, nodes: Collection[Node], path: Path, changes: list[Change], problems: list[Problem]) -> Json:
+    """`value` is valid. Adds to `changes` and `problems`."""
+    if not isinstance(value, dict | list) and not is_whole(value):
+        return value
+    shapes = [shape for node in nodes for shape in node.fitting(value)]
+    if isinstance(value, list):
+        return [
+            tidy(item, {shape.item(index) for shape in shapes}, (*path, index), changes, problems)
+            for index, item in enumerate(value)
+        ]
+    if isinstance(value, dict):
+        problems.extend(_twins(value, shapes, path))
+        return {
+            key: tidy(item, {shape.member(key) for shape in shapes}, (*path, key), changes, problems)
+            for key, item in value.items()
+        }
+    if not shapes or any("number" in shape.types for shape in shapes) or abs(value) > _LARGEST:
+        return value
+    if len(changes) < MAX_RECORDED:
+        changes.append(Change("whole_number", path, value, int(value)))
+    return int(value)
+
+
+def conflict(path: Path, other: str) -> Problem:
+    return Problem("duplicate_key", spelled(path), "one value", f"a different one under {literal(other)} as well")
+
+
+def _twins(value: JsonObject, shapes: list[Shape], path: Path) -> Iterator[Problem]:
+    """Go and .NET match keys in any case, and could use the value that was not checked. A map may hold any keys."""
+    declared = {name: None for shape in shapes for name in shape.declared if name in value}
+    unnamed = not path and not any(shape.says("additionalProperties") for shape in shapes)
+    fields = {name.casefold(): name for name in (*(value if unnamed else ()), *declared)}
+    for key in value:
+        if key not in declared and not same(value[key], value[name := fields.get(key.casefold(), key)]):
+            yield conflict((*path, name), key)

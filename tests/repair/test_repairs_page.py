@@ -1,0 +1,69 @@
+"""Runs every example in docs/repairs.md."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from callmend import calls
+from callmend.calls import Call, Shaping, Tool
+from callmend.repair import rules, toolbox, walk
+from callmend.schema import patterns, problems, shapes
+
+PAGE = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text(encoding="utf-8")
+SCHEMA = json.loads(re.search(r"```json\n(.*?)\n```", PAGE, re.DOTALL)[1])
+POLICIES = {
+    "max_rows: {aliases: [limit]}": Shaping(aliases={"limit": "max_rows"}),
+    'tags: {split: ","}': Shaping(split={"tags": ","}),
+    "unknown: drop": Shaping(unknown="drop"),
+}
+
+
+def rows(heading):
+    section = PAGE.split(f"## {heading}\n")[1].split("\n## ")[0]
+    return [line[2:-2].split(" | ") for line in section.splitlines() if line.startswith("| ")][1:]
+
+
+def spans(cell):
+    return [text.strip().replace("⏎", "\n").replace("\\|", "|") for _, text in re.findall(r"(`+)(.+?)\1(?!`)", cell)]
+
+
+def check(cell):
+    written, *rest = spans(cell)
+    shaping = POLICIES[rest[0]] if "with the policy" in cell else Shaping()
+    tools = [Tool("find_jobs", SCHEMA, shaping=shaping), Tool("crm.export"), Tool("crm.delete", {"required": ["id"]})]
+    return toolbox.Toolbox(tools).check(Call(rest[0] if "` to `" in cell else "find_jobs", written))
+
+
+@pytest.mark.parametrize(("rule", "written", "delivered"), rows("What is repaired"))
+def test_repaired(rule, written, delivered):
+    verdicts = check(written)
+    assert [(verdict.action, verdict.text) for verdict in verdicts] == [("allow", text) for text in spans(delivered)]
+    assert verdicts[0].repairs[0].rule == rule.strip("`")
+
+
+@pytest.mark.parametrize(("code", "written"), [row[:2] for row in rows("What is never repaired")])
+def test_never_repaired(code, written):
+    [verdict] = check(written)
+    assert verdict.action == "reask"
+    assert [problem.code for problem in verdict.problems] == [code.strip("`")]
+
+
+def test_every_rule_has_a_row():
+    source = "".join(path.read_text(encoding="utf-8") for path in Path(rules.__file__).parent.glob("*.py"))
+    named = re.findall(r'(?:Repair|Change|_note|rules\.append)\("(\w+)"|"(name_\w+)"|"(\w+)", changes\)', source)
+    in_code = {"".join(groups) for groups in named} | {rule.__name__ for rule in rules.RULES}
+    assert in_code == {row[0].strip("`") for row in rows("What is repaired")}
+
+
+def test_limits():
+    assert [int(row[1].replace(",", "")) for row in rows("Limits")] == [
+        calls.MAX_ARGUMENT_BYTES,
+        calls.MAX_NESTING,
+        toolbox.MAX_PACKED,
+        patterns.MAX_BACKTRACKED,
+        problems.MAX_PROBLEMS,
+        walk.MAX_RECORDED,
+        shapes.MAX_SHAPES,
+    ]
