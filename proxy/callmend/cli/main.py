@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from callmend.cli import check, explain, log, serve, stats
+from callmend.cli import approvals, check, explain, log, serve, stats
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -24,6 +24,7 @@ def main(
 
 
 app.command()(serve.serve)
+app.add_typer(approvals.app, name="approvals")
 app.command()(log.log)
 app.command()(stats.stats)
 app.command()(check.check)

@@ -3,6 +3,8 @@
 from fastapi import FastAPI, Response
 from starlette.types import Receive, Scope, Send
 
+from callmend.server.admin.api import add_api
+from callmend.server.admin.page import add_page
 from callmend.server.http import Client
 from callmend.server.proxy import Visit
 from callmend.server.runtime import Runtime
@@ -30,6 +32,8 @@ class Application:
 
 def _pages(runtime: Runtime) -> FastAPI:
     pages = FastAPI(openapi_url=None)
+    add_api(pages, runtime)
+    add_page(pages)
 
     @pages.get("/healthz")
     async def alive() -> dict[str, str]:

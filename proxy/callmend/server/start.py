@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from yarl import URL
 
+from callmend.server.admin.token import OFF, admin_token, given_token
 from callmend.server.config import Config, Options, SettingsError, is_loopback
 from callmend.server.reloading import load
 from callmend.server.runtime import Runtime, running
@@ -25,7 +26,8 @@ def start(options: Options, workers: int = 1) -> None:
     listener = _listen(options)
 
     async def greet(runtime: Runtime) -> None:
-        print(*_greeting(options, config, listener.getsockname()[1]), sep="\n", flush=True)
+        token = await admin_token(runtime.store)
+        print(*_greeting(options, config, listener.getsockname()[1], token), sep="\n", flush=True)
 
     async def try_once() -> None:
         async with running(options, config, loaded) as runtime:
@@ -56,7 +58,7 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))
 
 
-def _greeting(options: Options, config: Config, port: int) -> list[str]:
+def _greeting(options: Options, config: Config, port: int, token: str | None) -> list[str]:
     address = URL.build(scheme="http", host="127.0.0.1" if options.host == "0.0.0.0" else options.host, port=port)
     urls = [URL(upstream.url).with_query(None) for upstream in config.upstreams if upstream.url]
     names = [*map(str, urls), *["LiteLLM"] * any(upstream.litellm for upstream in config.upstreams)]
@@ -65,8 +67,16 @@ def _greeting(options: Options, config: Config, port: int) -> list[str]:
         f"  Upstream   {', '.join(names or (OPENAI, ANTHROPIC))}",
         f"  Policy     {options.policy or 'none: every offered tool is checked, repaired and allowed'}"
         + " (shadow)" * options.shadow,
+        f"  Dashboard  {_dashboard(address, token)}",
         f"  Clients    export OPENAI_BASE_URL={address}/v1 ANTHROPIC_BASE_URL={address}",
     ]
     if any(url.port == port and (is_loopback(url.host or "") or url.host == options.host) for url in urls):
         lines.append("The upstream is callmend itself, so requests will fail. Set --upstream to the model's server.")
     return lines
+
+
+def _dashboard(address: URL, token: str | None) -> str:
+    if token is None:
+        return f"off. {OFF}"
+    # A browser sends no fragment, so the token reaches no access log.
+    return f"{address}/admin (asks for CALLMEND_ADMIN_TOKEN)" if given_token() else f"{address}/admin#token={token}"

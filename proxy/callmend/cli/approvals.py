@@ -1,0 +1,104 @@
+"""`callmend approvals`: the queue, read and answered in the store itself. A running server notices."""
+
+import getpass
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from callmend.cli.log import clock, visit
+from callmend.cli.options import StoreOption, fail
+
+if TYPE_CHECKING:
+    from callmend.store import Store
+    from callmend.turn.approvals import Approval
+
+app = typer.Typer(help="List the calls that wait for a person, and approve or deny them.")
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="As `callmend approvals list` shows it.")]
+Reason = Annotated[str, typer.Option(help="Why. The model is told the reason for a denial.")]
+Approver = Annotated[str | None, typer.Option(help="The name for the audit record.", show_default="your login")]
+AsJson = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
+
+
+@app.callback(invoke_without_command=True)
+def approvals(context: typer.Context, store: StoreOption = None, as_json: AsJson = False) -> None:
+    context.default_map = {command: {"store": store, "as_json": as_json} for command in ("list", "approve", "deny")}
+    if context.invoked_subcommand is None:
+        list_pending(store, as_json)
+
+
+@app.command("list")
+def list_pending(store: StoreOption = None, as_json: AsJson = False) -> None:
+    """Show the pending calls, oldest first, with the exact arguments that will be used."""
+    from callmend.turn.approvals import pending
+
+    async def show(opened: "Store") -> None:
+        queue = await pending(opened)
+        for approval in queue:
+            _show(approval, as_json)
+        if not queue:
+            typer.echo(f"No call waits for approval in {opened.location}.", err=True)
+        elif not as_json:
+            typer.echo("Answer with `callmend approvals approve ID` or `callmend approvals deny ID --reason TEXT`.")
+
+    visit(store, show)
+
+
+@app.command()
+def approve(
+    approval: Id, store: StoreOption = None, reason: Reason = "", approver: Approver = None, as_json: AsJson = False
+) -> None:
+    """Let a pending call pass, once."""
+    _show(_decide(store, approval, True, approver, reason), as_json)
+
+
+@app.command()
+def deny(
+    approval: Id, store: StoreOption = None, reason: Reason = "", approver: Approver = None, as_json: AsJson = False
+) -> None:
+    """Refuse a pending call."""
+    _show(_decide(store, approval, False, approver, reason), as_json)
+
+
+def _decide(store: str | None, approval_id: str, approved: bool, approver: str | None, reason: str) -> "Approval":
+    from callmend.server.admin.decisions import answer
+    from callmend.wire.errors import ApiError
+
+    name = approver or _login()
+    try:
+        return visit(store, lambda opened: answer(opened, approval_id, approved, name, reason))
+    except ApiError as error:
+        fail(error)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return "command line"
+
+
+def _show(approval: "Approval", as_json: bool) -> None:
+    from callmend.observe.terminal import printable, printable_json
+
+    if as_json:
+        typer.echo(printable_json(approval.public()))
+        return
+    waiting = approval.status == "pending"
+    facts = {
+        "caller": approval.caller,
+        "user": approval.user,
+        "model": approval.model,
+        "why": approval.message,
+        "rule": approval.rule,
+        "expires": waiting and f"{clock(approval.expires)}, in {(approval.expires - time.time()) / 60:.0f} min",
+        "reason": approval.reason,
+    }
+    status = approval.status if waiting else f"{approval.status} by {printable(approval.approver)}"
+    typer.echo(f"{approval.id}  {typer.style(printable(approval.tool), bold=True)}  {status}")
+    typer.echo(f"  {'arguments':10} {printable_json(approval.arguments)}")
+    for label, value in facts.items():
+        if value:
+            typer.echo(f"  {label:10} {printable(value)}")
+    typer.echo()

@@ -1,0 +1,26 @@
+"""The token that opens the admin API."""
+
+import os
+import secrets
+
+from callmend.store import Store
+from callmend.store.sqlite import SqliteStore
+from callmend.turn.state import Swap
+
+OFF = "Set CALLMEND_ADMIN_TOKEN: on Redis, which others may read, callmend does not generate one."
+
+_KEY = "admin:token"
+_FOR_GOOD = 100 * 365 * 86400
+
+
+def given_token() -> str:
+    return os.environ.get("CALLMEND_ADMIN_TOKEN", "").strip()
+
+
+async def admin_token(store: Store) -> str | None:
+    """The operator's own, or else one that is kept in the SQLite file, so that workers and restarts share it."""
+    if given_token() or not isinstance(store, SqliteStore):
+        return given_token() or None
+    while not (stored := (await store.get(_KEY))[0]):
+        await store.commit([Swap(_KEY, None, secrets.token_urlsafe(24).encode(), _FOR_GOOD)])
+    return stored.decode()
