@@ -86,7 +86,7 @@ def _without_echoes(verdicts: list[Verdict]) -> list[Verdict]:
 
 def hold_to(terms: Terms, verdicts: list[Verdict]) -> None:
     """Sends back the calls that are sound in themselves and break what the request asked of the reply."""
-    has_clients = any(verdict.tool is not None and verdict.execution is None for verdict in verdicts)
+    has_clients = any(verdict.action in ("allow", "approve") and verdict.execution is None for verdict in verdicts)
     for verdict in verdicts:
         if verdict.action == "deny" or verdict.tool is None:
             continue

@@ -62,7 +62,8 @@ async def _run(held: Held, unfinished: Unfinished, policy: Policy, services: Ser
         return _NO_LONGER
     pairs = zip(verdicts, unfinished.entries, strict=True)
     items = [Item(v, replace(entry, reason="approval_pending")) for v, entry in pairs if v.execution]
-    if any(v.action in ("deny", "reask") for v in verdicts) or held.approval.tool not in policy.executions:
+    still_executed = any(item.verdict.name == held.approval.tool for item in items)
+    if not still_executed or any(verdict.action in ("deny", "reask") for verdict in verdicts):
         return _NO_LONGER
     for item in items:
         if item.entry.action == "approve":

@@ -1,0 +1,85 @@
+import pytest
+
+from tests.support.application import Application, request_for, tool
+from tests.support.model import error
+from tests.support.proxy import Proxy
+from tests.support.replies import calls
+
+CONFIG = """
+upstreams: [{url: "%s", key_env: PROVIDER_KEY}]
+callers:
+  - {name: support-bot, key_env: SUPPORT_KEY, attributes: {role: support}, headers: [tenant]}
+  - {name: intern, key_env: INTERN_KEY, attributes: {role: intern}}
+hosts: ["*.example.com"]
+"""
+POLICY = """
+version: 1
+default: deny
+tools:
+  refund:
+    inject: {tenant: caller.tenant}
+    rules: [{when: 'caller.role != "support"', action: deny}]
+"""
+KEYS = {"PROVIDER_KEY": "provider-key", "SUPPORT_KEY": "support-key", "INTERN_KEY": "intern-key"}
+TOOLS = [tool("refund", tenant="string")]
+BODY = request_for("chat", [{"role": "user", "content": "Hi."}], [])
+
+
+@pytest.fixture(scope="module")
+def shared(model_server, tmp_path_factory):
+    with Proxy(
+        tmp_path_factory.mktemp("shared"), None, config=CONFIG % model_server.url, policy=POLICY, env=KEYS
+    ) as proxy:
+        yield proxy
+
+
+def test_an_unknown_key_gets_401(shared, model, route):
+    for key in ("wrong", "provider-key"):
+        assert Application(shared.url, route, key=key).say().error.status_code == 401
+    assert shared.http.get("/v1/models").status_code == 401
+    assert model.requests == []
+
+
+def test_the_upstream_gets_its_own_key_and_nothing_of_the_callers(shared, model, route):
+    Application(shared.url, route, key="support-key", user="ann").say()
+    headers = model.requests[0].headers
+    assert headers["x-api-key" if route.api == "messages" else "authorization"].endswith("provider-key")
+    assert not [name for name, value in headers.items() if "support-key" in value or name.startswith("x-callmend")]
+
+
+def test_promise_17_an_upstream_that_quotes_its_key_does_not_give_it_away(shared, model, route):
+    model.play(error(401, "Incorrect API key: provider-key"))
+    failure = Application(shared.url, route, key="support-key").say().error
+    assert (failure.status_code, "provider-key" in failure.response.text) == (401, False)
+
+
+def test_a_caller_sets_only_the_attributes_that_it_is_given(shared, model, route):
+    headers = {"x-callmend-tenant": "acme", "x-callmend-role": "support"}
+    for key, delivered in (("support-key", [("refund", {"tenant": "acme"})]), ("intern-key", [])):
+        model.play(calls("refund", {}))
+        assert Application(shared.url, route, TOOLS, key=key, headers=headers).say().calls == delivered
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"origin": "https://other.test"},
+        {"origin": "null"},
+        {"origin": "http://127.0.0.1:1"},
+        {"sec-fetch-site": "cross-site"},
+        {"host": "rebound.test", "origin": "http://rebound.test"},
+        {"host": "rebound.test"},
+    ],
+)
+def test_promise_15_a_web_page_cannot_drive_the_proxy(proxy, model, headers):
+    answers = [proxy.http.post("/v1/chat/completions", json=BODY, headers=headers)]
+    answers += [proxy.http.request(method, "/v1/models", headers=headers) for method in ("GET", "OPTIONS")]
+    assert ([answer.status_code for answer in answers], model.requests) == ([403] * 3, [])
+
+
+@pytest.mark.parametrize(
+    "host", ["localhost:8787", "[::1]:8787", "callmend", "host.docker.internal", "llm.example.com"]
+)
+def test_this_machines_own_names_are_served(shared, model, host):
+    headers = {"host": host, "authorization": "Bearer support-key"}
+    assert shared.http.post("/v1/chat/completions", json=BODY, headers=headers).status_code == 200
