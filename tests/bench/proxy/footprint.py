@@ -1,0 +1,48 @@
+"""One worker's start time and idle memory, and its memory with 2,000 streams open."""
+
+import asyncio
+from statistics import median
+
+from tests.bench.proxy import servers
+from tests.bench.proxy.workloads import stream, workload
+
+STREAMS = 2000
+
+
+async def run(bench):
+    starts, cpu, idle = [], [], []
+    for _ in range(bench.rounds):
+        async with servers.callmend(bench.upstream.url) as server:
+            starts.append(server.start_seconds)
+            cpu.append(await server.cpu())
+            await bench.send(server.url, workload(), 10)  # what loads on first use counts too
+            idle.append(server.megabytes())
+    figure = f"{median(starts):.2f} s ({median(cpu):.2f} s of CPU)"
+    bench.target("starts within 1.5 s", figure, median(starts) <= 1.5)
+    bench.target("idles under 120 MB", f"{median(idle):.0f} MB", median(idle) < 120)
+    async with servers.callmend(bench.upstream.url) as server:
+        held = await _with_streams_open(bench, server)
+        await bench.confirm_counted(server, STREAMS)
+    bench.target(f"holds {STREAMS:,} open streams under 400 MB", f"{held:.0f} MB", held < 400)
+
+
+async def _with_streams_open(bench, server):
+    """Every stream stops half-way until all have come that far, and is then read to its end."""
+    load = stream(gap=0.001)
+    bench.upstream.answer = load.answer
+    bench.upstream.flowing.clear()
+
+    async def half_way():
+        response, lines, chunks = await bench.post(server.url, load), [], 0
+        while chunks < 90 and (line := await response.content.readline()):
+            lines.append(line)
+            chunks += line.startswith(b"data:")
+        return response, b"".join(lines)
+
+    opened = await asyncio.gather(*(half_way() for _ in range(STREAMS)))
+    held = server.megabytes()
+    bench.upstream.flowing.set()
+    for response, start in opened:
+        async with response:
+            load.check(response.status, start + await response.content.read())
+    return held

@@ -1,0 +1,107 @@
+"""The proxies that are measured, each a process of its own with one worker."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import psutil
+
+from tests.support.proxy import CALLMEND, environment
+
+ROOT = Path(__file__).parents[3]
+LITELLM_VERSION = "1.108.22"  # the latest whose `proxy` extra could be installed
+LITELLM_VENV = ROOT / ".venv-litellm"
+_START_SECONDS = 180
+_AUDIT_SECONDS = 0.3  # callmend writes its audit entries four times a second
+
+
+@dataclass
+class Server:
+    url: str
+    process: psutil.Process
+    start_seconds: float
+
+    async def cpu(self):
+        """Seconds that the process tree has used, once it has done what it had put off."""
+        await asyncio.sleep(_AUDIT_SECONDS)
+        return sum(sum(process.cpu_times()[:4]) for process in self._tree())
+
+    def megabytes(self):
+        return sum(process.memory_info().rss for process in self._tree()) / 1e6
+
+    def _tree(self):
+        return [self.process, *self.process.children(recursive=True)]
+
+
+def callmend(upstream, store=None, config=None):
+    def command(folder, port):
+        (folder / "config.yaml").write_text(json.dumps(config or {}))
+        files = ["--policy", Path(__file__).with_name("policy.yaml"), "--config", folder / "config.yaml"]
+        return [CALLMEND, "serve", "--upstream", upstream, "--port", port, "--store", store or folder / "db", *files]
+
+    return _running(command, "/healthz")
+
+
+def bare(upstream):
+    return _running(lambda _, port: [sys.executable, "-m", "tests.bench.proxy.bare", upstream, port])
+
+
+def litellm(upstream):
+    """With no database and no callbacks, and with its look-ups on the internet switched off."""
+
+    def command(folder, port):
+        model = {"model": "openai/scripted", "api_base": upstream, "api_key": "bench"}
+        config = {"model_list": [{"model_name": "scripted", "litellm_params": model}]}
+        (folder / "config.yaml").write_text(json.dumps(config))
+        program = LITELLM_VENV / "bin/litellm"
+        return [program, "--config", folder / "config.yaml", "--host", "127.0.0.1", "--port", port]
+
+    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true", "LITELLM_MODE": "PRODUCTION"}
+    return _running(command, "/health/liveliness", offline)
+
+
+def install_litellm():
+    installed = LITELLM_VENV / f".has-{LITELLM_VERSION}"
+    if not installed.exists():
+        print(f"Installing the LiteLLM proxy in {LITELLM_VENV.name} ...", flush=True)
+        subprocess.run([sys.executable, "-m", "venv", LITELLM_VENV], check=True)
+        subprocess.run([LITELLM_VENV / "bin/pip", "install", "-q", f"litellm[proxy]=={LITELLM_VERSION}"], check=True)
+        installed.touch()
+
+
+@asynccontextmanager
+async def _running(command, health=None, env=None):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        words, started = list(map(str, command(Path(folder), port))), time.monotonic()
+        process = psutil.Popen(words, cwd=ROOT, env=environment(**env or {}), stdout=log, stderr=log)
+        try:
+            while not await _answers(port, health):
+                if process.poll() is not None or time.monotonic() > started + _START_SECONDS:
+                    log.seek(0)
+                    sys.exit(f"{words[0]} did not start:\n{log.read().decode(errors='replace')}")
+                await asyncio.sleep(0.02)
+            yield Server(f"http://127.0.0.1:{port}", process, time.monotonic() - started)
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+            process.wait()
+
+
+async def _answers(port, health):
+    with suppress(OSError, aiohttp.ClientError):
+        if health is None:
+            (await asyncio.open_connection("127.0.0.1", port))[1].close()
+            return True
+        async with aiohttp.request("GET", f"http://127.0.0.1:{port}{health}") as response:
+            return response.ok
+    return False

@@ -1,0 +1,51 @@
+"""What each kind of request costs one worker and its Redis, 32 requests at a time."""
+
+import tempfile
+from dataclasses import replace
+
+from tests.bench.proxy import servers
+from tests.bench.proxy.bench import row
+from tests.bench.proxy.upstream import recording
+from tests.bench.proxy.workloads import ARGUMENTS, PLAIN, request, stream, tools, workload
+from tests.support.redis import RedisServer
+from tests.support.replies import Says, calls
+
+
+def _twice(first, then):
+    """The model says `first`, and `then` once callmend has given it a result."""
+    return replace(
+        workload(says=then), answer=lambda body: recording(PLAIN, then if b'\\"ok' in body else first), asks=2
+    )
+
+
+VALID = calls("search_orders", ARGUMENTS)
+# The workload, and how many requests.
+CASES = {
+    "plain, 6 KB": (workload(), 5000),
+    "plain, 200 KB": (workload(body=request(PLAIN, 200_000, tools(40))), 2000),
+    "stream of 200 chunks, 20 ms apart": (stream(gap=0.02), 200),
+    "re-asked once": (_twice(calls("search_orders", {}), VALID), 2000),
+    "under a limit": (workload(says=calls("refund", ARGUMENTS)), 2000),
+    "executed write": (_twice(calls("create_ticket", ARGUMENTS), Says("Done.")), 2000),
+}
+
+
+async def run(bench):
+    row("per request", "CPU ms", "Redis CPU ms", "round trips", "commands", "Redis bytes")
+    for name, (load, count) in CASES.items():
+        with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis:
+            async with servers.callmend(bench.upstream.url, redis.url) as server:
+                await bench.send(server.url, load, 3)
+                await server.cpu()
+                before, count = _used(redis), bench.scaled(count)
+                cpu, _ = await bench.measure(server, load, count, concurrency=32)
+                seconds, trips, commands, size = ((a - b) / count for a, b in zip(_used(redis), before, strict=True))
+        row(name, f"{1e3 * cpu:.2f}", f"{1e3 * seconds:.3f}", f"{trips:.2f}", f"{commands:.1f}", f"{size:.0f}")
+
+
+def _used(redis):
+    """Each round trip is one script, and `commands` counts what the scripts run as well."""
+    with redis.client() as client:
+        info = client.info("all")
+    seconds = info["used_cpu_sys"] + info["used_cpu_user"]
+    return seconds, info["cmdstat_evalsha"]["calls"], info["total_commands_processed"], info["used_memory_dataset"]

@@ -1,0 +1,91 @@
+"""Puts twenty tasks to a real model, directly and through callmend, and compares the calls that arrive.
+
+python -m tests.live --upstream http://127.0.0.1:8080/v1 --model NAME
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from contextlib import contextmanager
+
+from tests.live.judge import APIS, ENDINGS, ERROR, INVALID, RIGHT, WRONG, attempt, client_for
+from tests.live.tasks import TASKS
+from tests.support.proxy import CALLMEND, environment
+
+COLUMNS = ("", "schema-valid", "right", *ENDINGS[1:], "repaired", "re-asked")
+
+
+def read_options():
+    parser = argparse.ArgumentParser(prog="python -m tests.live", description=__doc__.partition("\n")[0])
+    add, env = parser.add_argument, os.environ.get
+    add("--upstream", default=env("CALLMEND_UPSTREAM"), help="the server's base URL, or CALLMEND_UPSTREAM")
+    add("--model", default=env("CALLMEND_LIVE_MODEL"), help="or CALLMEND_LIVE_MODEL")
+    add("--key", default=env("CALLMEND_LIVE_KEY", "none"), help="or CALLMEND_LIVE_KEY")
+    add("--api", nargs="+", choices=APIS, default=["chat"], help="default: chat")
+    add("--task", nargs="+", choices=TASKS, default=list(TASKS), metavar="NAME", help="default: all")
+    add("--stream", action="store_true")
+    add("--max-tokens", type=int, default=1024)
+    add("--temperature", type=float, help="default: the server's")
+    options = parser.parse_args()
+    if not (options.upstream and options.model):
+        parser.error("name the server with --upstream or CALLMEND_UPSTREAM, and the model with --model")
+    return options
+
+
+@contextmanager
+def callmend_before(upstream):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [CALLMEND, "serve", "--upstream", upstream, "--port", "0", "--store", f"{folder}/state.db"]
+        with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True) as process:
+            try:
+                address = re.search(r"http://\S+", process.stdout.readline()) or sys.exit("callmend did not start.")
+                yield f"{address[0]}/v1"
+            finally:
+                process.terminate()
+
+
+def run(api, urls, options):
+    """Each task goes both ways in turn, so that both meet the server in the same state."""
+    clients = {f"{api} {way}": client_for(api, url, options.key) for way, url in urls.items()}
+    tallies = {label: Counter() for label in clients}
+    for name in options.task:
+        for label, client in clients.items():
+            ending, outcome, detail = attempt(client, api, TASKS[name], options)
+            tallies[label].update([ending, f"outcome {outcome}"])
+            print(f"{label:<19} {name:<16} {ending:<16} {outcome or '':<9} {detail!r:.160}", flush=True)
+    return tallies
+
+
+def share(part, whole):
+    return f"{part}/{whole} ({part / whole:.0%})" if whole else "0/0"
+
+
+def row(label, tally, answerable):
+    valid = tally[RIGHT] + tally[WRONG]
+    counts = [tally[key] for key in (*ENDINGS[1:], "outcome repaired", "outcome reasked")]
+    return label, share(valid, valid + tally[INVALID]), share(tally[RIGHT], answerable), *map(str, counts)
+
+
+def main():
+    options, tallies = read_options(), {}
+    with callmend_before(options.upstream) as proxy:
+        for api in options.api:
+            tallies |= run(api, {"direct": options.upstream, "callmend": proxy}, options)
+    answerable = sum(TASKS[name].right is not None for name in options.task)
+    rows = [COLUMNS, *(row(label, tally, answerable) for label, tally in tallies.items())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print(f"\n{options.model}, {len(options.task)} tasks, {'streamed' if options.stream else 'plain'}")
+    for cells in rows:
+        print("  ".join(map(str.ljust, cells, widths)).rstrip())
+    print("schema-valid: of the replies that held a call. right: of the tasks that have a right call.")
+    if any(tally[INVALID] for label, tally in tallies.items() if label.endswith("callmend")):
+        sys.exit("An invalid call came through callmend.")
+    if any(tally[ERROR] == len(options.task) for tally in tallies.values()):
+        sys.exit("Every request on one of the routes failed.")
+
+
+main()
