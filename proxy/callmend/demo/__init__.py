@@ -1,0 +1,1 @@
+"""`callmend demo`: the real proxy before a scripted model."""
