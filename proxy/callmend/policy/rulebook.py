@@ -18,6 +18,7 @@ class Rulebook:
     def __init__(self, policy: "Policy", tools: Sequence[Tool]) -> None:
         self.policy = policy
         tools = [*tools, *_offers(policy, {tool.name for tool in tools})]
+        self.offered: Mapping[str, Tool] = {tool.name: _as_offered(policy, tool) for tool in tools}
         ruled = policy.clauses or policy.default != "allow" or policy.unknown != "reask"
         terms = [Terms(policy, tool) for tool in tools] if ruled else []
         self.toolbox = Toolbox([each.checked() for each in terms] or tools)
@@ -31,24 +32,30 @@ class Rulebook:
         """One reply's verdicts. Never raises: a fault denies. Limits are named in the verdicts, not counted."""
         verdicts: list[Verdict] = []
         for call in calls:
-            verdicts += self._checked(call)
-        for number, verdict in enumerate(verdicts, 1):
-            terms, completion = self._terms.get(verdict.name, (None, None)) if verdict.tool else (None, None)
-            most = self.policy.max_calls
-            if most and number > most:
-                said = f"A reply may make at most {most} call{'s' * (most > 1)}."
-                shadow = self.policy.shadow and verdict.name not in self.policy.executions
-                _apply(verdict, [Ruling("deny", "max_calls", self.policy.max_calls_rule, said, shadow)])
-            if terms and completion and verdict.action == "allow":
-                try:
-                    self._decide(verdict, terms, completion, caller, model, resolve)
-                except Exception as error:
-                    _apply(verdict, [fault(error, "", terms)])
+            verdicts += self.checked(call)
+        if len(verdicts) > 1:
+            verdicts = _without_echoes(verdicts)
+        for position, verdict in enumerate(verdicts, 1):
+            self.rule_on(verdict, position, caller, model, resolve)
         if self.policy.secrets:
-            self._mark_secrets(verdicts)
+            self.mark_secrets(verdicts)
         return verdicts
 
-    def _checked(self, call: Call) -> list[Verdict]:
+    def rule_on(self, verdict: Verdict, position: int, caller: Caller, model: str, resolve: Resolve) -> None:
+        """Applies the policy to a checked call, which stands at `position` in its reply, from 1."""
+        most = self.policy.max_calls
+        if most and position > most:
+            said = f"A reply may make at most {most} call{'s' * (most > 1)}."
+            shadow = self.policy.shadow and verdict.name not in self.policy.executions
+            _apply(verdict, [Ruling("deny", "max_calls", self.policy.max_calls_rule, said, shadow)])
+        if verdict.action == "allow" and (found := self._terms.get(verdict.name)):
+            try:
+                self._decide(verdict, *found, caller, model, resolve)
+            except Exception as error:
+                _apply(verdict, [fault(error, "", found[0])])
+
+    def checked(self, call: Call) -> list[Verdict]:
+        """Repaired and validated, and not yet ruled on."""
         try:
             return self.toolbox.check(call)
         except Exception as error:
@@ -86,7 +93,7 @@ class Rulebook:
             )
         )
 
-    def _mark_secrets(self, verdicts: list[Verdict]) -> None:
+    def mark_secrets(self, verdicts: list[Verdict]) -> None:
         # Calls that were written as one piece of text share it, and so each other's secrets.
         shared: dict[str, set[str]] = {}
         for verdict in verdicts:
@@ -95,6 +102,12 @@ class Rulebook:
             shared.setdefault(verdict.call.written or verdict.call.arguments, set()).update(own)
         for verdict in verdicts:
             verdict.secrets = tuple(sorted(shared[verdict.call.written or verdict.call.arguments]))
+
+
+def _without_echoes(verdicts: list[Verdict]) -> list[Verdict]:
+    """Some servers leave a call's markup in the text beside the call itself."""
+    native = [(v.name, v.arguments) for v in verdicts if v.call.written is None]
+    return [v for v in verdicts if v.call.written is None or (v.name, v.arguments) not in native]
 
 
 def _apply(verdict: Verdict, rulings: list[Ruling]) -> None:
@@ -113,3 +126,9 @@ def _offers(policy: "Policy", present: set[str]) -> list[Tool]:
     """The tools to add. One whose MCP server has not described it yet is left out."""
     lacking = [name for name in policy.offered if name not in present]
     return [Tool(name) for name in lacking if registered_schemas(policy, name, policy.matching(name))]
+
+
+def _as_offered(policy: "Policy", tool: Tool) -> Tool:
+    """The tool without the policy's changes. Where the request brings no schema, its MCP server may have."""
+    execution = policy.executions.get(tool.name)
+    return policy.own.get(tool.name, tool) if tool.schema is None and execution and execution.mcp else tool
