@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from callmend.cli.options import fail
+from callmend.cli.progress import count
 
 
 def check(path: Annotated[Path, typer.Argument(help="A policy file, or a folder that makes one policy.")]) -> None:
@@ -18,7 +19,7 @@ def check(path: Annotated[Path, typer.Argument(help="A policy file, or a folder 
     try:
         policy = load_policy(path)
     except PolicyError as error:
-        fail(f"{error}\n{_count(len(error.mistakes), 'mistake')}; the policy does not load")
+        fail(f"{error}\n{count(len(error.mistakes), 'mistake')}; the policy does not load")
     for warning in policy.warnings:
         typer.echo(f"warning: {warning}", err=True)
     failed = 0
@@ -27,10 +28,6 @@ def check(path: Annotated[Path, typer.Argument(help="A policy file, or a folder 
             failed += 1
             typer.echo(printable(f"{place}: {test.name or test.call.name}: {'; '.join(found)}"), err=True)
     if failed:
-        fail(f"{failed} of {_count(len(policy.tests), 'test')} failed")
-    tested = f"{_count(len(policy.tests), 'test')} passed" if policy.tests else "no tests"
-    typer.echo(f"{path}: ok, {_count(len(policy.clauses), 'tool entry', 'tool entries')}, {tested}")
-
-
-def _count(number: int, one: str, many: str = "") -> str:
-    return f"{number} {one if number == 1 else many or one + 's'}"
+        fail(f"{failed} of {count(len(policy.tests), 'test')} failed")
+    tested = f"{count(len(policy.tests), 'test')} passed" if policy.tests else "no tests"
+    typer.echo(f"{path}: ok, {count(len(policy.clauses), 'tool entry', 'tool entries')}, {tested}")

@@ -130,7 +130,7 @@ def _servers(files: list[File]) -> dict[str, McpServer]:
     for document, model in files:
         for name, written in model.mcp.items():
             try:
-                server = _server(written, document.path.parent)
+                server = server_settings(written, document.path.parent)
             except ValueError as error:
                 document.fault(("mcp", name, "command"), str(error).lower(), "write the command as a list")
                 continue
@@ -139,7 +139,7 @@ def _servers(files: list[File]) -> dict[str, McpServer]:
     return servers
 
 
-def _server(server: Server, folder: Path) -> McpServer:
+def server_settings(server: Server, folder: Path) -> McpServer:
     if server.url:
         return McpServer(url=server.url, headers_env=server.headers_env)
     command = server.command or []

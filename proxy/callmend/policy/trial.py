@@ -77,8 +77,12 @@ def failures(policy: Policy, test: Test) -> Iterator[str]:
 
 def outcome(verdict: Verdict) -> str:
     """The verdict in one line, with its cause."""
-    why = "; ".join(map(str, verdict.problems)) or verdict.message
+    why = cause(verdict)
     return verdict.action + (f" by {verdict.rule}" if verdict.rule else "") + (f": {why}" if why else "")
+
+
+def cause(verdict: Verdict) -> str:
+    return "; ".join(map(str, verdict.problems)) or verdict.message
 
 
 def _text(value: Json) -> str:

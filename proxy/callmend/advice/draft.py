@@ -1,0 +1,121 @@
+"""A first policy for some tools. What is in force errs on the safe side; all else is a comment."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from callmend.advice import guesses
+from callmend.advice.habits import Habits
+from callmend.advice.outline import Outline, note
+from callmend.calls import Tool
+from callmend.jsontext import JsonObject, dumps
+from callmend.policy import schemas
+from callmend.policy.names import is_glob
+from callmend.schema import SchemaError
+from callmend.schema.contract import compile_contract
+
+MAX_NAME = 80
+
+_SERVER = "server"
+_HOW = 'Lines with "##" are notes. Lines with "# " are proposals: they do nothing until you take the "# " away.'
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    text: str
+    entries: int
+    held: int
+    fixes: int  # the proposals that the record supports
+
+
+def draft(source: str, tools: Iterable[Habits], server: JsonObject | None = None) -> Draft:
+    """`server` is the entry under `mcp` for the server that runs the tools."""
+    policy, left_out, fixes = Outline(), [], 0
+    policy.set(("version",), 1)
+    policy.at("version").notes.append("Read it, then try it: callmend check FILE, and callmend replay --policy FILE")
+    policy.set(("default",), "deny", "for tools with no entry below")
+    for key, value in (server or {}).items():
+        policy.set(("mcp", _SERVER, key), value)
+        policy.at("mcp").notes = ["callmend runs these tools itself, and offers them to the model."]
+    policy.set(("tools",), {})
+    policy.at("tools").notes.append("A tool is allowed where its name says that it only reads. Check each guess.")
+    for habits in tools:
+        if why := _unusable(habits.tool):
+            left_out.append(f"{habits.tool.name[:MAX_NAME]} has no entry, and so is denied: {why}")
+            continue
+        entry = policy.at("tools", habits.tool.name)
+        entry.live = True
+        _describe(entry, habits)
+        _decide(entry, habits, served=server is not None)
+        _guard(entry, habits)
+        for proposal in habits.proposals():
+            if all(len(step) <= MAX_NAME for step in proposal.place):
+                entry.propose(*proposal)
+                fixes += 1
+    entries = policy.at("tools").members.values()
+    held = sum(entry.at("action").value == "approve" for entry in entries)
+    lines = [note(f"Drafted by callmend init from {source}."), note(_HOW), *policy.lines()]
+    lines += ["", *map(note, left_out)] if left_out else []
+    return Draft("\n".join(lines) + "\n", len(entries), held, fixes)
+
+
+def _unusable(tool: Tool) -> str:
+    if is_glob(tool.name):
+        return "as a key, its name would be a glob that matches other tools."
+    if not 0 < len(tool.name) <= 2 * MAX_NAME:
+        return "its name is empty or too long."
+    try:
+        compile_contract((json.loads(dumps(tool.schema)),))
+    except SchemaError as error:
+        return f"its schema is broken: {error}"
+    return ""
+
+
+def _describe(entry: Outline, habits: Habits) -> None:
+    tool, required = habits.tool, schemas.required(habits.tool.schema)
+    arguments = ", ".join(name + "?" * (name not in required) for name in schemas.declared(tool.schema))
+    entry.notes.append(f"{tool.name}({arguments})")
+    if description := " ".join(tool.description.split()):
+        entry.notes.append(description if len(description) <= 110 else f"{description[:109]}…")
+    if habits.outcomes:
+        entry.notes.append(
+            "On record: " + ", ".join(f"{n:,} {outcome}" for outcome, n in habits.outcomes.most_common())
+        )
+    if habits.executed:
+        entry.notes.append(
+            "callmend ran this tool. Copy its `execute`, `offer` and `inject` from the policy of the time."
+        )
+
+
+def _decide(entry: Outline, habits: Habits, served: bool) -> None:
+    reads = guesses.only_reads(habits.tool.name)
+    if served:
+        why = "a server's word on its own tools is not checked"
+    elif habits.guarded:
+        why = "the policy of the time denied or held some of its calls"
+    elif not reads:
+        why = "it may change something"
+    else:
+        wide = [n for n in _arguments(habits) if guesses.is_code(n) or guesses.boundary(habits.tool.name, n)]
+        why = f"`{wide[0]}` can reach anything; allow it once that has a boundary" if wide else ""
+    entry.set(("action",), "approve" if why else "allow", why)
+    if served:
+        entry.set(("offer",), True)
+        entry.set(("execute", "mcp"), _SERVER)
+        if reads:
+            entry.propose(("execute", "read_only"), True, "if it changes nothing; then also remove `action`")
+
+
+def _guard(entry: Outline, habits: Habits) -> None:
+    for name in _arguments(habits):
+        if name in habits.secrets or guesses.is_secret(name):
+            entry.set(("args", name, "secret"), True, "keeps the value out of logs and pages")
+        if example := guesses.boundary(habits.tool.name, name):
+            entry.propose(("only", name), example, "an example: put in your own")
+        if guesses.is_identity(name):
+            entry.propose(("inject", name), "caller.user", "from the X-Callmend-User header, and not from the model")
+
+
+def _arguments(habits: Habits) -> list[str]:
+    names = dict.fromkeys([*schemas.declared(habits.tool.schema), *sorted(habits.secrets)])
+    return [name for name in names if len(name) <= MAX_NAME]

@@ -1,0 +1,47 @@
+"""Asks an MCP server for its tools, and calls none of them."""
+
+import asyncio
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from callmend.calls import McpServer, Tool
+from callmend.jsontext import JsonObject
+from callmend.policy.format import Server
+from callmend.policy.load import server_settings
+
+
+def server_entry(address: str, env: Sequence[str], headers: Sequence[str]) -> JsonObject:
+    """A command or a URL as an entry under `mcp`. Raises ValueError, which quotes nothing that may be a secret."""
+    entry: JsonObject = {"url": address} if "://" in address.partition(" ")[0] else {"command": shlex.split(address)}
+    entry |= {"env": list(env)} if env else {}
+    entry |= {"headers_env": dict(header.partition("=")[::2] for header in headers)} if headers else {}
+    try:
+        Server.model_validate(entry)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ").replace("\n", "; ")) from None
+    return entry
+
+
+def served_tools(entry: JsonObject, folder: Path) -> list[Tool]:
+    """A command runs in `folder`, as it will for a policy that is kept there. Raises ValueError."""
+    try:
+        return asyncio.run(_list(server_settings(Server.model_validate(entry), folder)))
+    except Exception as error:
+        cause: BaseException = error.__cause__ or error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        place = f" (a command runs beside the policy file, in {folder.resolve()})" * ("command" in entry)
+        raise ValueError(f"it did not list its tools: {str(cause) or type(cause).__name__}{place}") from None
+
+
+async def _list(settings: McpServer) -> list[Tool]:
+    from callmend.execute import mcp
+
+    server = mcp.Server(settings)
+    try:
+        return list((await server.tools()).values())
+    finally:
+        await server.close()

@@ -1,0 +1,169 @@
+"""Judges recorded calls again, by another policy. No tool runs, no server starts and no limit is counted."""
+
+import asyncio
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from callmend.calls import Call, Caller, Tool, Verdict
+from callmend.jsontext import Json, JsonObject, dumps
+from callmend.policy.clause import Clause
+from callmend.policy.policy import Policy
+from callmend.policy.rulebook import Rulebook
+from callmend.policy.secrets import MASK, masked
+from callmend.policy.terms import registered_schemas
+from callmend.policy.trial import cause
+from callmend.schema import SchemaError
+from callmend.schema.values import plain
+from callmend.store import Record
+from callmend.turn.events import Entry
+
+# Why a call has no certain verdict, as it follows "12 calls".
+DOUBTS = {
+    "cut": "too large to be recorded whole",
+    "secret": "with a secret argument, which the record masks",
+    "check": "that a `check` function would decide (--run-checks runs them)",
+    "mcp": "to an MCP tool whose schema is neither recorded nor in the policy",
+    "schema": "whose recorded schema cannot be used",
+}
+
+_NEEDED = frozenset(("raw", "raw_name", "schema", "tool", "attributes", "caller", "user", "model"))
+_OF_THE_REPLY = ("tool_choice", "parallel_calls", "mixed_batch")  # problems that no verdict on one call takes away
+_CACHED_TOOLS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """A verdict: the one enforced, and a stricter one that is only recorded."""
+
+    action: str
+    shadow: str
+
+    def __str__(self) -> str:
+        return f"{self.shadow} in shadow" if self.shadow else self.action
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    entry: Entry
+    before: Standing
+    after: Standing
+    verdict: Verdict  # masked by the new policy
+    unchecked: bool  # a `check` function that was not run may still deny the call
+
+    @property
+    def rule(self) -> str:
+        return self.verdict.shadow.partition(" ")[2] or self.verdict.rule
+
+    def as_json(self) -> JsonObject:
+        entry, after = self.entry, {"rule": self.rule, "message": cause(self.verdict), "unchecked": self.unchecked}
+        return {
+            **{name: getattr(entry, name) for name in ("id", "at", "request", "caller", "user", "model", "tool")},
+            "raw": self.verdict.call.arguments,
+            "outcome": entry.outcome,
+            "before": {"action": self.before.action, "shadow": self.before.shadow, "rule": entry.rule},
+            "after": {"action": self.after.action, "shadow": self.after.shadow, **after},
+        }
+
+
+class Replay:
+    """Keeps counts only, so its memory does not grow with the record. With `run_checks`, use it off the event loop."""
+
+    def __init__(self, policy: Policy, run_checks: bool = False) -> None:
+        self.calls = 0
+        self.changes: Counter[tuple[str, str, str, str]] = Counter()  # by tool, before, after and rule
+        self.doubts: Counter[str] = Counter()
+        self._skipped: set[str] = set()  # the kinds of `check` function that the call in hand has reached
+        self._policy = policy if run_checks else replace(policy, clauses=tuple(map(self._disarmed, policy.clauses)))
+        self._rulebook = lru_cache(_CACHED_TOOLS)(self._bind)
+
+    def take(self, record: Record) -> Change | None:
+        self.calls += 1
+        found = self._compare(record)
+        if isinstance(found, str):
+            self.doubts[found] += 1
+            return None
+        if found:
+            self.changes[found.verdict.name, str(found.before), str(found.after), found.rule] += 1
+        return found
+
+    def _compare(self, record: Record) -> Change | str | None:
+        """A change, a key of DOUBTS, or None where the verdict stands."""
+        entry = record.entry
+        if _NEEDED.intersection(record.cut):
+            return "cut"
+        call = _as_made(entry)
+        if MASK in entry.raw and not call.problem:
+            return "secret"
+        tool = (entry.tool, dumps(entry.schema), entry.kind, entry.strict) if entry.offered else None
+        try:
+            rulebook = self._rulebook(tool)
+        except SchemaError:
+            return "schema"
+        if not call.problem and self._undescribed(entry):
+            return "mcp"
+        verdict = self._judge(rulebook, call, entry)
+        before, after = _standing(entry.action, entry.shadow), _standing(verdict.action, verdict.shadow)
+        # A tool's check can only deny. An argument's can turn the call into any other.
+        if "argument" in self._skipped or (self._skipped and (before == after or str(before).startswith("deny"))):
+            return "check"
+        if before == after:
+            return None
+        rulebook.mark_secrets([verdict])
+        return Change(entry, before, after, masked(verdict), bool(self._skipped))
+
+    def _judge(self, rulebook: Rulebook, call: Call, entry: Entry) -> Verdict:
+        self._skipped.clear()
+        verdicts = rulebook.checked(call)
+        verdict = verdicts[min(entry.part, len(verdicts) - 1)]
+        caller = Caller(entry.caller, entry.user, plain(entry.attributes))
+        rulebook.rule_on(verdict, entry.position, caller, entry.model, asyncio.run)
+        if verdict.action != "deny" and entry.problems and entry.problems[0].code in _OF_THE_REPLY:
+            verdict.action, verdict.problems = "reask", entry.problems[:1]
+        return verdict
+
+    def _bind(self, tool: tuple[str, bytes, Json, bool] | None) -> Rulebook:
+        if tool is None:
+            return self._policy.bind([])
+        name, schema, kind, strict = tool
+        offered, policy = Tool(name, json.loads(schema), kind=kind, strict=strict), self._policy
+        if self._is_served(name):  # the recorded schema stands in for the server's
+            policy = replace(policy, own={**policy.own, name: offered})
+        return policy.bind([offered])
+
+    def _is_served(self, name: str) -> bool:
+        return name in self._policy.executions and self._policy.executions[name].mcp is not None
+
+    def _undescribed(self, entry: Entry) -> bool:
+        policy, name = self._policy, entry.tool
+        unrecorded = entry.schema is None and (entry.offered or name in policy.offered)
+        return unrecorded and self._is_served(name) and not registered_schemas(policy, name, policy.matching(name))
+
+    def _disarmed(self, clause: Clause) -> Clause:
+        """The entry, with stand-ins for its `check` functions that only note that they were reached."""
+        entry = clause.entry
+        args = {n: a.model_copy(update={"check": self._skip_argument}) for n, a in entry.args.items() if a.check}
+        changes = {"args": entry.args | args} | ({"check": self._skip_tool} if entry.check else {})
+        return replace(clause, entry=entry.model_copy(update=changes))
+
+    def _skip_argument(self, value: Json) -> Json:
+        self._skipped.add("argument")
+        return value
+
+    def _skip_tool(self, arguments: JsonObject, caller: JsonObject) -> None:
+        self._skipped.add("tool")
+
+
+def _as_made(entry: Entry) -> Call:
+    """One that could not be read stays so: its text may look whole though the reply was cut off."""
+    problem = next((found for found in entry.problems if found.code not in _OF_THE_REPLY), None)
+    unreadable = problem and entry.arguments is None and (entry.offered or problem.code != "unknown_tool")
+    free_text = entry.kind == "text" and entry.written is None
+    name = entry.tool if unreadable else entry.raw_name or entry.tool
+    return Call(name, entry.raw, free_text=free_text, problem=problem if unreadable else None, written=entry.written)
+
+
+def _standing(action: str, shadow: str) -> Standing:
+    shadow, _, rule = shadow.partition(" ")
+    return Standing(action, "" if rule == "limit" else shadow)

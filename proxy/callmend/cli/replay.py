@@ -1,0 +1,109 @@
+"""`callmend replay`: the recorded calls whose verdict a new policy would change."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from callmend.cli.log import COLOURS, SINCE_HELP, clock, moment, nothing_found, visit
+from callmend.cli.options import StoreOption, fail
+from callmend.cli.progress import count, walk
+
+if TYPE_CHECKING:
+    from callmend.advice.replay import Change, Replay
+    from callmend.store import Record, Store
+
+_MOST_KINDS = 20
+
+
+def replay(
+    policy: Annotated[Path, typer.Option(help="The new policy: a YAML file, or a folder of them.")],
+    store: StoreOption = None,
+    outcome: Annotated[str | None, typer.Option(help=f"One of: {', '.join(COLOURS)}.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Only calls to this tool.")] = None,
+    model: Annotated[str | None, typer.Option(help="Only this model's calls.")] = None,
+    caller: Annotated[str | None, typer.Option(help="Only this caller's calls.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's calls.")] = None,
+    request: Annotated[str | None, typer.Option(help="Only this request's calls, re-asks included.")] = None,
+    since: Annotated[str | None, typer.Option(help=SINCE_HELP)] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="How many changes to list.")] = 100,
+    shadow: Annotated[bool, typer.Option("--shadow", help="Judge as `serve --shadow` would.")] = False,
+    run_checks: Annotated[bool, typer.Option("--run-checks", help="Call the policy's `check` functions.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Every change, one JSON object a line.")] = False,
+) -> None:
+    """Show the recorded calls whose verdict a new policy would change. No tool is run."""
+    from callmend.advice.replay import Replay
+    from callmend.observe.terminal import printable_json
+    from callmend.policy import PolicyError
+    from callmend.policy.load import load_policy
+    from callmend.store import Filter
+
+    outcome = outcome and outcome.lower()
+    if outcome is not None and outcome not in COLOURS:
+        fail(f"--outcome must be one of: {', '.join(COLOURS)}.")
+    start = moment(since) if since else 0.0
+    where = Filter(outcome=outcome, tool=tool, model=model, caller=caller, user=user, request=request, since=start)
+    try:
+        loaded = load_policy(policy, shadow=shadow)
+    except PolicyError as error:
+        fail(error)
+    trial = Replay(loaded, run_checks)
+    latest: deque[Change] = deque(maxlen=limit)
+    show: Callable[[Change], None] = (lambda c: typer.echo(printable_json(c.as_json()))) if as_json else latest.append
+
+    def take(record: "Record") -> None:
+        if change := trial.take(record):
+            show(change)
+
+    async def run(opened: "Store") -> None:
+        await walk(opened, where, take, "Replaying", bar=not (as_json and sys.stdout.isatty()))
+        if not trial.calls:
+            typer.echo(await nothing_found(opened, "No call matches."), err=True)
+
+    visit(store, run)
+    for change in latest:
+        typer.echo(_line(change))
+    if latest:
+        typer.echo()
+    for line in _summary(trial) if trial.calls else ():
+        typer.echo(line, err=as_json)
+    if not as_json and (more := trial.changes.total() - len(latest)):
+        typer.echo(f"{count(more, 'older change')} not listed: raise --limit, or use --json.")
+    if trial.calls and any(clause.entry.limit for clause in loaded.clauses):
+        typer.echo("The policy's limits were not counted.", err=as_json)
+
+
+def _line(change: "Change") -> str:
+    from callmend.observe.line import source
+    from callmend.observe.terminal import printable
+    from callmend.policy.trial import cause
+
+    verdict = change.verdict
+    parts = (
+        typer.style(clock(change.entry.at), dim=True),
+        f"{change.before} -> {typer.style(str(change.after), bold=True)}",
+        f"{typer.style(printable(verdict.name, 64), bold=True)} {printable(verdict.call.arguments, 100)}",
+        printable(": ".join(filter(None, (change.rule, cause(verdict)))), 200),
+        "unless its check denies it" * change.unchecked,
+        typer.style(f"({source(change.entry)})", dim=True),
+    )
+    return "  ".join(filter(None, parts))
+
+
+def _summary(trial: "Replay") -> Iterator[str]:
+    from callmend.advice.replay import DOUBTS
+    from callmend.observe.terminal import printable
+
+    changed, doubtful = trial.changes.total(), trial.doubts.total()
+    unjudged = f", {doubtful:,} cannot be judged" if doubtful else ""
+    same = trial.calls - changed - doubtful
+    yield f"{count(trial.calls, 'call')}: {changed:,} would change, {same:,} would not{unjudged}."
+    for (tool, before, after, rule), number in trial.changes.most_common(_MOST_KINDS):
+        yield f"{number:>9,}  {printable(tool, 64)}: {before} -> {after}" + (f" by {printable(rule)}" if rule else "")
+    if len(trial.changes) > _MOST_KINDS:
+        yield f"{'':>9}  and {count(len(trial.changes) - _MOST_KINDS, 'rarer kind')} of change"
+    for doubt, number in trial.doubts.most_common():
+        yield f"Not judged: {count(number, 'call')} {DOUBTS[doubt]}."
