@@ -1,0 +1,35 @@
+// The admin API, and the token that opens it. The token lives as long as the tab.
+
+import { parse } from "./json.js";
+
+const PATIENCE_MS = 30_000;
+
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem("token") ?? "",
+  set: (value) => sessionStorage.setItem("token", value.trim()),
+};
+
+export const get = (path, query = {}) => send(`${path}?${new URLSearchParams(query)}`);
+export const post = (path, body) => send(path, { method: "POST", body: JSON.stringify(body) });
+
+async function send(path, options = {}) {
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token.get()));
+  const headers = { authorization: `Bearer ${bytes}`, "content-type": "application/json" };
+  let response, text;
+  try {
+    response = await fetch(`/admin/api/${path}`, { ...options, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+    text = await response.text();
+  } catch {
+    throw new Refusal(0, "callmend does not answer.");
+  }
+  if (response.ok) return parse(text);
+  const own = response.headers.get("content-type") === "application/json" && parse(text).error?.message;
+  throw new Refusal(response.status, own || `The server answered with status ${response.status}.`);
+}

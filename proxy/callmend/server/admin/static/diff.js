@@ -1,0 +1,44 @@
+// Which tokens two spellings of a call do not share. The first need not be JSON, and layout does not count.
+
+const TOKEN = /"(?:[^"\\]+|\\.)*"?|'[^'\n]{0,200}'|[ \t\n]+|[\p{L}\p{N}_.+-]+|./gsu;
+const MOST_PAIRS = 4_000_000; // past this, all between the first and the last change counts as changed
+
+export const tokens = (text) => (text.match(TOKEN) ?? []).map((token) => ({ text: token, changed: false }));
+
+/** The tokens of each text. */
+export function diff(before, after) {
+  const sides = [tokens(before), tokens(after)];
+  const [a, b] = sides.map((side) => side.filter((token) => /[^ \t\n]/.test(token.text)));
+  for (const token of [...a, ...b]) token.key = meaning(token.text);
+  while (a.length && b.length && a.at(-1).key === b.at(-1).key) a.pop(), b.pop();
+  let start = 0;
+  while (start < a.length && a[start].key === b[start]?.key) start++;
+  mark(a.slice(start), b.slice(start));
+  return sides;
+}
+
+/** "\u00e9" and "é" are one string. */
+function meaning(text) {
+  try {
+    return text.startsWith('"') ? JSON.stringify(JSON.parse(text)) : text;
+  } catch {
+    return text;
+  }
+}
+
+/** Marks what is outside a longest common subsequence. */
+function mark(a, b) {
+  for (const token of [...a, ...b]) token.changed = true;
+  if (a.length * b.length > MOST_PAIRS) return;
+  const common = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));
+  for (let i = a.length - 1; i >= 0; i--) {
+    for (let j = b.length - 1; j >= 0; j--) {
+      common[i][j] = a[i].key === b[j].key ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
+    }
+  }
+  for (let i = 0, j = 0; i < a.length && j < b.length; ) {
+    if (a[i].key === b[j].key) a[i++].changed = b[j++].changed = false;
+    else if (common[i + 1][j] >= common[i][j + 1]) i++;
+    else j++;
+  }
+}

@@ -1,0 +1,41 @@
+// Builds the page. Every string becomes text, with the characters that would hide or reorder it spelt out.
+
+const UNSEEN = /((?:(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
+
+export const $ = (id) => document.getElementById(id);
+
+/** `el("p.note", {title: "…"}, "text", child, [more])`. The properties are optional, and so is any child. */
+export function el(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = document.createElement(tag);
+  if (classes.length) node.className = classes.join(" ");
+  const { style, ...properties } = children[0]?.constructor === Object ? children.shift() : {};
+  Object.assign(node, properties);
+  Object.assign(node.style, style);
+  for (const child of children.flat(Infinity)) {
+    if (child instanceof Node) node.append(child);
+    else if (child) for (const piece of spelt(child)) node.append(piece);
+  }
+  return node;
+}
+
+/** A name or message from outside, kept from reordering its neighbours. */
+export const foreign = (text) => el("bdi", { dir: "ltr" }, text);
+
+/** Replaces what `parent` holds if that has changed, and keeps the focus on the control of the same name. */
+export function fill(parent, ...children) {
+  const fresh = [...el("div", children).childNodes];
+  const old = parent.childNodes;
+  if (fresh.length === old.length && fresh.every((node, index) => node.isEqualNode(old[index]))) return;
+  const focused = parent.contains(document.activeElement) && document.activeElement.name;
+  parent.replaceChildren(...fresh);
+  if (focused) parent.querySelector(`[name="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+}
+
+function spelt(text) {
+  return text.split(UNSEEN).map((piece, index) => {
+    if (index % 2 === 0) return piece;
+    const escapes = piece.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+    return el("mark.unseen", { title: "An invisible or control character" }, escapes);
+  });
+}

@@ -1,0 +1,42 @@
+// The totals of the chosen period.
+
+import { get } from "./api.js";
+import { showChart } from "./chart.js";
+import { $, el, fill } from "./dom.js";
+import { showTables } from "./tables.js";
+import { showTiles } from "./tiles.js";
+import { sum } from "./words.js";
+
+const period = $("period");
+let settled = false;
+
+export async function refreshOverview() {
+  if (!settled) await choosePeriod();
+  const seconds = period.value;
+  const totals = await get("totals", { seconds });
+  if (seconds !== period.value) return;
+  const any = sum(totals.outcomes) > 0;
+  $("totals").hidden = !any;
+  $("no-totals").hidden = any;
+  if (any) for (const show of [showTiles, showChart, showTables]) show(totals);
+  else fill($("no-totals"), (await get("calls", { limit: 1 })).data.length ? quiet() : welcome());
+}
+
+/** A day, unless all of its calls are so recent that they would stand in one or two bars. */
+async function choosePeriod() {
+  const periods = [900, 3600, 86400];
+  const counts = (await Promise.all(periods.map((seconds) => get("totals", { seconds })))).map((t) => sum(t.outcomes));
+  if (!settled) period.value = periods[counts.findIndex((count) => count >= counts.at(-1))];
+  settled = true;
+}
+
+period.addEventListener("change", () => (settled = true));
+
+const quiet = () => [el("h2", "No tool calls in this period"), el("p", "There are older ones: choose a longer period.")];
+
+const welcome = () => [
+  el("h2", "No tool calls yet"),
+  el("p", "Point your application at callmend. Each call that its model makes will appear here."),
+  el("pre", `export OPENAI_BASE_URL=${location.origin}/v1\nexport ANTHROPIC_BASE_URL=${location.origin}`),
+  el("p", "To see this page with sample traffic, run ", el("code", "callmend demo --serve"), "."),
+];
