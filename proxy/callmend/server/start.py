@@ -37,7 +37,7 @@ def start(options: Options, workers: int = 1) -> None:
         work(options, config, loaded, listener, greet)
     else:
         asyncio.run(try_once())  # so that a fault stops the server, and not each worker again and again
-        supervise(options, listener, workers)
+        supervise(options, config, listener, workers)
 
 
 def _listen(options: Options) -> socket.socket:
