@@ -10,7 +10,7 @@ from callmend.server.http import Client
 from callmend.turn.conversation import Answer, Reply, Terms
 from callmend.upstream import Incoming, Outgoing, Upstream
 from callmend.wire.codec import Codec
-from callmend.wire.errors import ApiError, Headers, bad_upstream, reported
+from callmend.wire.errors import ApiError, Headers, bad_upstream, over_limit, reported
 from callmend.wire.faults import model_fault
 from callmend.wire.shape import an_object
 from callmend.wire.sse import Decoder
@@ -67,7 +67,9 @@ class Exchange:
             self.headers = incoming.headers
             reply = await (self._read_events(incoming) if streams else self._read_body(incoming))
         except ApiError as error:
-            if (fault := model_fault(error)) is None:
+            request = self._codec.request
+            # Of several choices, the error does not say which one failed.
+            if (fault := model_fault(error)) is None or not request.offer.shown or request.choices > 1:
                 raise
             reply = self._codec.read(self._codec.blank() | (self._codec.stream.whole(True) if streams else {}), fault)
         finally:
@@ -138,8 +140,7 @@ class Exchange:
 
     def _within_limit(self, size: int) -> int:
         if size > self._max_reply:
-            message = f"The upstream's reply is larger than the limit of {self._max_reply:,} bytes."
-            raise ApiError(502, "reply_too_large", message, retry=False)
+            raise over_limit(f"is larger than the limit of {self._max_reply:,} bytes", "reply_too_large")
         return size
 
 
@@ -158,6 +159,5 @@ def _refusal(incoming: Incoming, body: bytes, value: Json) -> ApiError:
 
 def _described(incoming: Incoming, body: bytes) -> str:
     kind = dict(incoming.headers).get(b"content-type", b"no content type").decode(errors="replace")
-    return (
-        f"{kind}, starting {' '.join(body[:_QUOTED].decode(errors='replace').split())!r}" if body else "an empty body"
-    )
+    start = " ".join(body[:_QUOTED].decode(errors="replace").split())
+    return f"{kind}, starting {start!r}" if body else "an empty body"

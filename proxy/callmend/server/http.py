@@ -38,16 +38,15 @@ class Client:
                 return
 
     async def body(self, limit: int) -> bytes:
-        too_large = ApiError(413, "request_too_large", f"The request body is larger than the limit of {limit:,} bytes.")
         if self.headers.get("content-encoding", "identity").lower() != "identity":
             raise ApiError(415, "unsupported", "callmend does not read compressed requests. Drop Content-Encoding.")
         if int(self.headers.get("content-length", 0)) > limit:
-            raise too_large
+            raise _too_large(limit)
         chunks, size = [], 0
         async for chunk in self.chunks():
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
-                raise too_large
+                raise _too_large(limit)
         return b"".join(chunks)
 
     def watch(self, interval: float | None = None, when_quiet: Callable[[], bytes] = bytes) -> asyncio.Task[None]:
@@ -88,6 +87,10 @@ class Client:
 
     async def send_error(self, error: ApiError, anthropic: bool) -> None:
         await self.send_json(error.status, error.headers, error.body or dumps(error.render(anthropic)))
+
+
+def _too_large(limit: int) -> ApiError:
+    return ApiError(413, "request_too_large", f"The request body is larger than the limit of {limit:,} bytes.")
 
 
 def _without(headers: Headers, others: Headers) -> Headers:

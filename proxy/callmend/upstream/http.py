@@ -14,7 +14,9 @@ from callmend.wire.errors import ApiError, Headers, bad_upstream
 KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 
 _CONNECT_SECONDS = 10
+_IDLE_SECONDS = 4  # under the 5 after which many servers close a connection
 _DRAIN_SECONDS = 0.05
+_SHORTEST_KEY = 8  # below that it is a local server's placeholder, and may be part of any word
 _NOT_PASSED_ON = frozenset(
     b"connection keep-alive transfer-encoding trailer upgrade proxy-authenticate content-length content-encoding "
     b"date server set-cookie alt-svc strict-transport-security etag content-md5".split()
@@ -32,9 +34,7 @@ class HttpUpstream:
         self._query, self._key, self._silence = parsed.raw_query_string, key, silence
         self._is_azure = (parsed.host or "").endswith(".azure.com")
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=4
-            ),  # under the 5 s after which many servers close
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=silence),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=_proxy_for(parsed),
@@ -74,8 +74,15 @@ class HttpUpstream:
             return bad_upstream(f"{self.name} cannot be reached: {error.os_error}", "upstream_unreachable")
         return bad_upstream(f"{self.name} broke off its answer ({type(error).__name__})", "upstream_closed")
 
-    def without_key(self, body: bytes) -> bytes:
-        return body.replace(self._key.encode(), b"***") if self._key else body
+    async def without_key(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Some servers quote the key that they refuse."""
+        key, held = (self._key or "").encode(), b""
+        async for chunk in chunks:
+            held = (held + chunk).replace(key, b"***") if len(key) >= _SHORTEST_KEY else held + chunk
+            cut = max(0, len(held) - len(key))
+            yield held[:cut]
+            held = held[cut:]
+        yield held
 
     def _headers(self, request: Outgoing) -> dict[str, str]:
         if self._key is None:
@@ -99,12 +106,14 @@ class HttpIncoming:
             if (name := written.lower()) not in _NOT_PASSED_ON and not name.startswith(b"access-control-")
         ]
 
-    async def chunks(self) -> AsyncIterator[bytes]:
+    def chunks(self) -> AsyncIterator[bytes]:
+        return self._chunks() if self.status < 400 else self._upstream.without_key(self._chunks())
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
         content = self._response.content
         try:
             while chunk := await content.readany():
-                # Some servers quote the key that they refuse.
-                yield chunk if self.status < 400 else self._upstream.without_key(chunk)
+                yield chunk
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._upstream.failure(error) from None
 

@@ -17,7 +17,7 @@ from callmend.turn.loop import Ending
 from callmend.turn.memory import Awaited
 from callmend.wire.faults import CUT_OFF, UNPARSABLE, Fault
 from callmend.wire.request import Request
-from callmend.wire.shape import count, summed
+from callmend.wire.shape import count, limit_calls, summed
 from callmend.wire.stream import Stream
 
 R = TypeVar("R", bound=Request)
@@ -72,6 +72,7 @@ class Codec(ABC, Generic[R, S]):
         calls = attempt.calls + attempt.found
         if fault:
             calls = self._recovered(fault)
+        limit_calls(len(calls))
         spent, limit = count(whole.get("usage"), self.output_count), self.request.token_limit
         # Some servers report a call at the token limit as finished, and even close its JSON.
         if calls and (attempt.cut_off or self.reached(limit, spent)):

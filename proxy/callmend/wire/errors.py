@@ -49,6 +49,10 @@ def cut_short() -> ApiError:
     return bad_upstream("closed the stream before the reply was finished", "upstream_closed")
 
 
+def over_limit(what: str, code: str) -> ApiError:
+    return ApiError(502, code, f"The upstream's reply {what}.", retry=False)
+
+
 def reported(error: Json, status: int | None = None) -> ApiError:
     """An error that the upstream put into words, perhaps inside a 200."""
     native = error if isinstance(error, dict) else {"message": str(error)}

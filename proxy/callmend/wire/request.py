@@ -42,7 +42,10 @@ class Request(ABC):
         self.removed: set[str] = set()  # tools that the history takes away
 
     def value(self, name: str) -> Json:
-        return loads(bytes(raw)) if (raw := self.fields.get(name)) is not None else None
+        try:
+            return loads(bytes(raw)) if (raw := self.fields.get(name)) is not None else None
+        except ValueError as error:
+            raise bad_request(f"`{name}` cannot be read: {error}.") from None
 
     def get(self, name: str, kind: type[T]) -> T | None:
         value = self.value(name)

@@ -3,7 +3,14 @@
 from decimal import Decimal
 
 from callmend.jsontext import Json, JsonObject, dumps, loads
-from callmend.wire.errors import bad_upstream
+from callmend.wire.errors import bad_upstream, over_limit
+
+MAX_CALLS = 1000  # in one reply
+
+_CARRIES_CALLS = frozenset(
+    {"choices", "message", "delta", "tool_calls", "function_call", "function", "custom", "arguments", "input", "name"}
+    | {"type", "namespace", "response", "output", "item", "content", "content_block", "partial_json"}
+)
 
 
 def member(value: Json, *path: str) -> Json:
@@ -25,6 +32,11 @@ def an_object(value: Json, what: str) -> JsonObject:
     """For replies, where what cannot be read must not be passed on."""
     if not isinstance(value, dict):
         raise bad_upstream(f"sent {what} that is not a plain JSON object")
+    # Go and .NET clients read `Tool_Calls` as `tool_calls`.
+    if (keys := "".join(value)) != keys.casefold():
+        for key in value:
+            if key not in _CARRIES_CALLS and key.casefold() in _CARRIES_CALLS:
+                raise bad_upstream(f"sent {what} with the key {key!r}, which a client may read as {key.casefold()!r}")
     return value
 
 
@@ -32,6 +44,11 @@ def objects(value: Json, what: str) -> list[JsonObject]:
     if not isinstance(value, list) and value is not None:
         raise bad_upstream(f"sent {what} that is not in a list")
     return [an_object(item, what) for item in value or ()]
+
+
+def limit_calls(number: int) -> None:
+    if number > MAX_CALLS:
+        raise over_limit(f"has more than the limit of {MAX_CALLS:,} calls", "too_many_calls")
 
 
 def argument_text(value: Json) -> str:

@@ -8,6 +8,7 @@ class Decoder:
 
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
+        self._mark = b"\xef\xbb\xbf"  # a byte order mark, which only the first line may have
         self._name = b""
         self._data: list[bytes] = []
 
@@ -19,8 +20,10 @@ class Decoder:
             lines, self._unfinished = b"".join([*self._unfinished, lines]), []
         if rest:
             self._unfinished.append(rest)
+        if self._mark and lines:
+            lines, self._mark = lines.removeprefix(self._mark), b""
         events = []
-        for line in lines.removeprefix(b"\xef\xbb\xbf").splitlines():
+        for line in lines.splitlines():
             if line.startswith(b"data:"):
                 self._data.append(line[5:].strip())
             elif not line:

@@ -1,13 +1,37 @@
 """Puts a streamed message together. Servers disagree on nearly every detail of how a call is split up."""
 
+import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from callmend.jsontext import Json, JsonObject
-from callmend.wire.shape import an_object, argument_text, objects_in, parsed_object, string
+from callmend.wire.shape import an_object, argument_text, limit_calls, objects_in, parsed_object, string
 
 _OWN_FIELDS = frozenset(["index", "id", "type", "function", "custom"])
 _STREAMED_DETAILS = ("text", "summary", "data")
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
+
+
+@dataclass(slots=True)
+class _Braces:
+    """Follows JSON text as it grows. Parsing it anew at every piece would take quadratic time."""
+
+    read: int = 0
+    depth: int = 0
+    opened: bool = False
+    quoted: bool = False
+    escaped: bool = False
+
+    def are_closed(self, pieces: list[str]) -> bool:
+        text = "\\" * self.escaped + "".join(pieces[self.read :])
+        self.read = len(pieces)
+        for token in _STRUCTURE.findall(text):
+            self.escaped = token == "\\"
+            if token == '"':
+                self.quoted = not self.quoted
+            elif token in "{}" and not self.quoted:
+                self.depth, self.opened = self.depth + (1 if token == "{" else -1), True
+        return self.opened and self.depth == 0 and not self.quoted
 
 
 @dataclass(slots=True)
@@ -19,10 +43,11 @@ class _Call:
     tentative: bool = False  # opened by a repeated name alone, and dropped unless arguments follow
     pieces: list[str] = field(default_factory=list)
     extra: JsonObject = field(default_factory=dict)  # such as Gemini's signature
+    braces: _Braces = field(default_factory=_Braces)
 
     @property
     def complete(self) -> bool:
-        return bool(self.pieces) and self.pieces[-1].rstrip()[-1:] in "}" and parsed_object(self.text) is not None
+        return not self.custom and self.braces.are_closed(self.pieces)
 
     @property
     def text(self) -> str:
@@ -61,6 +86,7 @@ class Calls:
             before = self._calls[-1] if self._calls else None
             repeated = before is not None and (before.index, before.name) == (index, name) and not call_id
             self._calls.append(call := _Call(index, call_id, tentative=repeated))
+            limit_calls(len(self._calls))
         self._by_index[index] = call
         call.id = call.id or call_id
         self._by_id[call.id] = call
@@ -78,7 +104,7 @@ class Calls:
             return None
         same = self._by_id.get(call_id) if call_id else None
         if same and index in (None, same.index):
-            return same
+            return None if name and name != same.name and same.complete else same
         call = self._calls[-1] if index is None else self._by_index.get(index)
         if call is None:  # a new index, though some servers give one to every fragment
             latest = self._calls[-1]

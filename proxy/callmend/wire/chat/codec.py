@@ -1,5 +1,6 @@
 """Reads Chat Completions replies, and writes the history and the response that come of them."""
 
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -9,16 +10,18 @@ from callmend.calls import Call
 from callmend.jsontext import Json, JsonObject
 from callmend.turn.conversation import Answer, Reply
 from callmend.turn.loop import Ending
-from callmend.wire.chat.request import ChatRequest
-from callmend.wire.chat.stream import CALL_FIELDS, ChatStream
+from callmend.wire.chat.request import MAX_CHOICES, ChatRequest
+from callmend.wire.chat.stream import CALL_FIELDS, ChatStream, is_malformed, raise_reported, reasons
 from callmend.wire.codec import Attempt, Codec, delivered, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
 from callmend.wire.faults import Fault
 from callmend.wire.shape import an_object, argument_text, objects, string, summed
 from callmend.wire.stream import Event
 
-_CUT_OFF = ("length", "content_filter", "max_tokens", "model_length", "insufficient_system_resource", "abort")
-_OUTPUT_ONLY = ("annotations", "audio", "executed_tools")
+_CUT_OFF = re.compile(
+    r"length|content_filter|max_(output_)?tokens|model_length|insufficient_system_resource|abort", re.I
+)
+_OUTPUT_ONLY = ("annotations", "audio", "channel", "executed_tools")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -30,7 +33,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
     def __init__(self, request: ChatRequest) -> None:
         super().__init__(request)
         self.stream = ChatStream(self.new_scanner, request.model)
-        self._waiting: list[tuple[JsonObject, Event | None]] = []  # the other choices of the first reply
+        self._waiting: list[tuple[int, Event | None, JsonObject]] = []  # the other choices of the first reply
         self._concluded: list[JsonObject] = []
         self._finishes: list[Event] = []
         self._finish: Event | None = None
@@ -48,8 +51,10 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         return f"functions.{replayable_name(name)}:{earlier + len(self.attempts[-1].calls) + self._minted - 1}"
 
     def ask(self) -> bytes:
-        if self.request.choices > 1 and self.attempts:
-            self.request.changes["n"], self.stream.offset = None, self._index
+        if self.attempts:
+            self.stream.only = self._index
+            if self.request.choices > 1:
+                self.request.changes["n"] = None
         self._minted = 0
         return super().ask()
 
@@ -65,23 +70,29 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         if not choices:
             raise bad_upstream("sent a reply with no `choices`")
         self.stream.identify(whole)
-        finishes = [self.stream.finished_by(number) for number in range(len(choices))]
-        self._finish = finishes[0]
-        if len(choices) > 1:
-            if self.attempts or self._concluded:
-                raise bad_upstream("sent several choices where one was asked for")
-            others = (whole | {"choices": [choice], "usage": None} for choice in choices[1:])
-            self._waiting = list(zip(others, finishes[1:], strict=True))
-            whole = whole | {"choices": choices[:1]}
+        if len(choices) > 1 and (self.attempts or fault or self.request.offer.executes):
+            raise bad_upstream("sent several choices where one was asked for")
+        if len(choices) > MAX_CHOICES:
+            raise bad_upstream(f"sent more than {MAX_CHOICES} choices")
+        (index, self._finish, choice), *others = [self._split(*each) for each in enumerate(choices)]
+        if not self.attempts:
+            self._index = index
+        if others:
+            rest = whole | {"usage": None} if whole.get("usage") else whole
+            self._waiting = [(index, finish, rest | {"choices": [other]}) for index, finish, other in others]
+            whole = whole | {"choices": [choice]}
         return super().read(whole, fault)
+
+    def _split(self, position: int, choice: JsonObject) -> tuple[int, Event | None, JsonObject]:
+        index = choice["index"] if type(choice.get("index")) is int else position
+        return index, self.stream.finished_by(index), choice
 
     def next_choice(self) -> Reply | None:
         if not self._waiting:
             return None
         self._spent.append(self.usage())
-        self._index += 1
         self.attempts, self.hidden = [], []
-        whole, self._finish = self._waiting.pop(0)
+        self._index, self._finish, whole = self._waiting.pop(0)
         return super().read(whole)
 
     def reached(self, limit: int | None, spent: int) -> bool:
@@ -90,22 +101,20 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
 
     def parse(self, whole: JsonObject) -> Attempt:
         choice = whole["choices"][0]
-        finish = string(choice.get("finish_reason"))
-        if finish == "error" or choice.get("error"):
-            raise reported(choice.get("error") or "The upstream ended the reply with an error.")
-        message = an_object(choice.get("message"), "a message")
+        raise_reported(choice)
+        cut_off, malformed = any(map(_CUT_OFF.fullmatch, reasons(choice))), is_malformed(choice)
+        message = an_object(choice.get("message") or ({} if cut_off or malformed else None), "a message")
         natives = objects(message.get("tool_calls"), "a call")
         if message.get("function_call") and not natives:
             natives = [{"function": message["function_call"]}]
-        calls = [_call(native) for native in natives]
+        calls = [] if malformed else [_call(native) for native in natives]  # the rest of a reply that lost a call
         shown = {key: value for key, value in message.items() if key not in CALL_FIELDS or not value}
-        attempt = Attempt(whole, [shown], calls, cut_off=finish in _CUT_OFF, excused=bool(message.get("refusal")))
+        attempt = Attempt(whole, [shown], calls, cut_off=cut_off, excused=bool(message.get("refusal")))
         if isinstance(text := message.get("content"), str) and text and (scanner := self.new_scanner()):
             start = scanner.feed(text)
             rest, attempt.found = scanner.close(beside_calls=bool(calls))
             shown["content"] = start + rest or None
-        malformed = "MALFORMED_FUNCTION_CALL" in f"{finish} {choice.get('native_finish_reason')}".upper()
-        if malformed or finish in CALL_FIELDS:
+        if malformed or choice.get("finish_reason") in CALL_FIELDS:
             attempt.fault = None if calls or attempt.found else Fault()
         return attempt
 
@@ -127,6 +136,11 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         replies = [{"role": "tool", "tool_call_id": answer.call.id, "content": envelope(answer)} for answer in results]
         return [message | self._calls(answers), *replies] if answers or message["content"] else []
 
+    def remind(self, text: str) -> None:
+        # With no reply between, the reminder could follow a tool's message or a user's, which some servers refuse.
+        if _message(self.attempts[-1]).get("content"):
+            super().remind(text)
+
     def show(self, attempt: Attempt, delivered: Sequence[Answer] | None) -> None:
         self.stream.show_rest(self._index, _message(attempt))
         for key, value in self._calls(delivered or ()).items():
@@ -143,10 +157,12 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
             if text := "\n\n".join(filter(None, [*texts, ending.notice])):
                 parts = message.get("content")
                 message["content"] = text if ending.notice or not isinstance(parts, list) else parts
-        choice = {key: value for key, value in last.whole["choices"][0].items() if key != "delta"}
+        choice = {
+            key: value for key, value in last.whole["choices"][0].items() if key not in ("delta", "error") or not value
+        }
         finish = self._finish_reason(choice.get("finish_reason"), answers)
         self._concluded.append(choice | {"message": message, "finish_reason": finish})
-        if self._index or len(self.attempts) > 1:
+        if len(self.attempts) > 1:
             self._concluded[-1]["index"] = self._index
         if self.request.streamed:
             self.settle(answers)
@@ -160,7 +176,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         return self.attempts[-1].whole | {"choices": self._concluded} | ({"usage": usage} if usage else {})
 
     def close_stream(self, report: JsonObject | None) -> None:
-        self.stream.close(self._finishes, self._total(), report)
+        self.stream.close(self._finishes, self._total(), self.request.wants_usage, report)
 
     def _total(self) -> Json:
         return reduce(summed, self._spent, self.usage())

@@ -80,6 +80,10 @@ class ChatRequest(Request):
             allowed, forced, self.names_tool = self.named(name), True, True
         return Terms(allowed, forced and bool(self.offer.shown), parallel, json_output)
 
+    @property
+    def wants_usage(self) -> bool:
+        return member(self.value("stream_options"), "include_usage") is True
+
     def release_choice(self) -> None:
         choice = self.value(self._choice_field)
         if member(choice, "type") == "allowed_tools":

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from callmend.jsontext import Json, JsonObject
 from callmend.repair.text import Scanner
 from callmend.wire.chat.assembly import Calls, merged
+from callmend.wire.chat.request import MAX_CHOICES
 from callmend.wire.errors import ApiError, bad_upstream, cut_short, reported
-from callmend.wire.shape import an_object, objects
+from callmend.wire.shape import an_object, objects, string
 from callmend.wire.sse import frame
 from callmend.wire.stream import Event, Stream, Text
 
@@ -26,7 +27,7 @@ class _Incoming:
     calls: Calls = field(default_factory=Calls)
     others: dict[str, list[Json]] = field(default_factory=dict)
     repeated: JsonObject = field(default_factory=dict)  # a whole message, which some servers add to a chunk
-    finish: Json = None
+    ending: JsonObject = field(default_factory=lambda: {"finish_reason": None})
     finished_by: tuple[Event, JsonObject] | None = None
     wrote: bool = False
 
@@ -51,7 +52,7 @@ class _Outgoing:
 class ChatStream(Stream):
     def __init__(self, new_scanner: Callable[[], Scanner | None], model: str) -> None:
         super().__init__(new_scanner)
-        self.offset = 0  # a re-ask has one choice, which stands for this one of the client's
+        self.only: int | None = None  # a re-ask has one choice, which stands for this one of the client's
         self._model = model
         self._identity: JsonObject = {}
         self._outgoing: dict[int, _Outgoing] = {}
@@ -73,7 +74,7 @@ class ChatStream(Stream):
         if usage:
             self._usage = usage
             if not any(choice.get("finish_reason") or choice.get("delta") for choice in choices):
-                self._usage_chunk = event
+                self._usage_chunk = event.but({"choices": kept})
                 return
         if kept or not (choices or usage):
             changes: JsonObject = {"choices": kept} if choices and kept != choices else {}
@@ -86,28 +87,35 @@ class ChatStream(Stream):
     def _choice(self, choice: JsonObject, event: Event) -> JsonObject | None:
         """What the client may see of one choice now."""
         index, finish = choice.get("index") or 0, choice.get("finish_reason")
-        if not isinstance(index, int):
-            raise bad_upstream("sent a choice whose index is not a number")
-        if finish == "error" or choice.get("error"):
-            raise reported(choice.get("error") or "The upstream ended the reply with an error.")
-        incoming = self._incoming.get(index) or self._open(index)
-        shown = choice | {"index": index + self.offset} if self.offset else choice
+        if type(index) is not int or not 0 <= index < MAX_CHOICES:
+            raise bad_upstream(f"sent a choice whose index is not a number below {MAX_CHOICES}")
+        if finish or "error" in choice:
+            raise_reported(choice)
+        incoming, shown = self._incoming.get(index) or self._open(index), choice
+        if self.only not in (None, index):
+            shown = choice | {"index": self.only}
         if "message" in choice:
             incoming.repeated = an_object(choice["message"] or {}, "a message")
             shown = shown | {"message": {k: v for k, v in incoming.repeated.items() if k not in CALL_FIELDS}}
         delta = an_object(choice.get("delta") or {}, "a delta")
-        kept = self._delta(delta, incoming, self._outgoing[index + self.offset])
+        kept = self._delta(delta, incoming, self._outgoing[self._place(index)])
         if finish:
             # Some gateways put `stop` on every chunk, also after the one that said why the reply really ended.
-            incoming.finish = finish if finish != "stop" else incoming.finish or finish
+            if finish != "stop" or not incoming.ending["finish_reason"]:
+                incoming.ending = {
+                    key: choice[key] for key in ("finish_reason", "native_finish_reason") if key in choice
+                }
             incoming.finished_by, shown = (event, shown), shown | {"finish_reason": None}
         if kept == delta and not finish:
             return shown
-        return shown | {"delta": kept} if any(kept.values()) else None
+        return shown | {"delta": kept} if any(kept.values()) or choice.get("logprobs") else None
+
+    def _place(self, index: int) -> int:
+        return index if self.only is None else self.only
 
     def _open(self, index: int) -> _Incoming:
         incoming = self._incoming[index] = _Incoming(self._new_scanner())
-        self._outgoing.setdefault(index + self.offset, _Outgoing()).incoming = incoming
+        self._outgoing.setdefault(self._place(index), _Outgoing()).incoming = incoming
         return incoming
 
     def _delta(self, delta: JsonObject, incoming: _Incoming, outgoing: _Outgoing) -> JsonObject:
@@ -128,11 +136,11 @@ class ChatStream(Stream):
         return kept
 
     def whole(self, partial: bool = False) -> JsonObject:
-        finished = all(incoming.finish for incoming in self._incoming.values())
+        finished = all(incoming.ending["finish_reason"] for incoming in self._incoming.values())
         if not partial and not (self._incoming and (finished or self.ended)):
             raise cut_short()
         choices = [
-            {"index": index, "message": incoming.message(), "finish_reason": incoming.finish}
+            {"index": index, "message": incoming.message(), **incoming.ending}
             for index, incoming in sorted((self._incoming or {0: _Incoming(None)}).items())
         ]
         return {**self._identity, "object": "chat.completion", "choices": choices, "usage": self._usage}
@@ -159,14 +167,15 @@ class ChatStream(Stream):
         delta, outgoing.has_role = delta if outgoing.has_role else {"role": "assistant"} | delta, True
         self.out.append(frame(self._chunk([{"index": index, "delta": delta, "finish_reason": None}])))
 
-    def finished_by(self, number: int) -> Event | None:
+    def finished_by(self, index: int) -> Event | None:
         """The chunk that ended a choice of this attempt, without the other choices and what was already shown."""
-        incoming = self._incoming.get(number)
+        incoming = self._incoming.get(index)
         if incoming is None or incoming.finished_by is None:
             return None
         event, choice = incoming.finished_by
         delta = choice.get("delta") or {}
-        emptied = {"delta": {}, "logprobs": None} if any(delta.values()) else {"delta": delta}
+        told = any(delta.values()) or choice.get("logprobs")
+        emptied = {"delta": {}, "logprobs": None} if told else {"delta": delta}
         return event.but({"choices": [choice | emptied]})
 
     def finish_chunk(self, index: int, own: Event | None, reason: Json) -> Event:
@@ -175,13 +184,14 @@ class ChatStream(Stream):
         choice = own.value["choices"][0] | {"index": index, "finish_reason": reason}
         return own.but({"id": self._identity["id"], "choices": [choice]})
 
-    def close(self, finishes: list[Event], usage: Json, report: JsonObject | None) -> None:
+    def close(self, finishes: list[Event], usage: Json, wanted: bool, report: JsonObject | None) -> None:
+        """A client that has not `wanted` usage may not expect a chunk without choices."""
         chunks = [event.but({"usage": None}) if event.value.get("usage") else event for event in finishes]
-        if usage and self._usage_chunk is None and finishes[-1].value.get("usage"):
+        if usage and self._usage_chunk is None and (finishes[-1].value.get("usage") or not wanted):
             chunks[-1] = finishes[-1].but({"usage": usage})
         elif usage:
             last = self._usage_chunk or Event(self._chunk([]))
-            chunks.append(last.but({"id": self._identity["id"], "usage": usage, "choices": []}))
+            chunks.append(last.but({"id": self._identity["id"], "usage": usage}))
         if report:
             chunks[-1] = chunks[-1].but({"callmend": report})
         self.out += [*(frame(chunk.data) for chunk in chunks), frame(b"[DONE]")]
@@ -189,13 +199,27 @@ class ChatStream(Stream):
     def keep_alive(self) -> None:
         # An empty delta: some clients fail on a comment, and some do not count one as a sign of life.
         self.identify({})
-        self.send(self.offset, {})
+        self.send(self._place(0), {})
 
     def fail(self, error: ApiError) -> None:
         self.out.append(frame(error.render(anthropic=False)))
 
     def _chunk(self, choices: list[JsonObject]) -> JsonObject:
         return self._identity | {"choices": choices}
+
+
+def reasons(choice: JsonObject) -> list[str]:
+    """Why a choice ended. A gateway may give the provider's own reason beside one that hides it."""
+    return [string(choice.get(key)) for key in ("finish_reason", "native_finish_reason")]
+
+
+def is_malformed(choice: JsonObject) -> bool:
+    return any("malformed_function_call" in reason.lower() for reason in reasons(choice))
+
+
+def raise_reported(choice: JsonObject) -> None:
+    if (choice.get("finish_reason") == "error" or choice.get("error")) and not is_malformed(choice):
+        raise reported(choice.get("error") or "The upstream ended the reply with an error.")
 
 
 def _parted(text: str, incoming: _Incoming, outgoing: _Outgoing) -> str:
