@@ -22,6 +22,7 @@ def options():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of requests; try 0.2")
     parser.add_argument("--rounds", type=int, default=3, help="a figure is the median of this many")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the cases with this in their name")
     parser.add_argument("--no-litellm", action="store_true", help="leave out the LiteLLM proxy and its targets")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
@@ -34,7 +35,7 @@ def options():
 
 async def measure(given):
     async with Upstream() as upstream, aiohttp.ClientSession(connector=_connector()) as session:
-        bench = Bench(session, upstream, given.scale, given.rounds, not given.no_litellm)
+        bench = Bench(session, upstream, given.scale, given.rounds, not given.no_litellm, given.only)
         for name in given.parts:
             print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
             await PARTS[name].run(bench)

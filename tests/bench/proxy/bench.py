@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+import sys
 import time
 from dataclasses import dataclass, field
 
 import aiohttp
 
+from tests.bench.proxy.servers import KEY
 from tests.bench.proxy.upstream import Upstream
 from tests.bench.proxy.workloads import WrongAnswer
 from tests.support.metrics import total
@@ -21,8 +23,14 @@ class Bench:
     scale: float
     rounds: int
     with_litellm: bool
+    only: str
     missed: list = field(default_factory=list)
     _numbers: itertools.count = field(default_factory=itertools.count)
+
+    def chosen(self, cases):
+        if not (found := {name: case for name, case in cases.items() if self.only.lower() in name.lower()}):
+            sys.exit(f"No case here has {self.only!r} in its name. There are:\n  " + "\n  ".join(cases))
+        return found.items()
 
     def scaled(self, count):
         return max(3, round(count * self.scale))
@@ -34,7 +42,7 @@ class Bench:
 
     def post(self, url, workload):
         number = next(self._numbers)
-        headers = {"content-type": "application/json", "authorization": "Bearer bench"}
+        headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
         headers["x-callmend-user"] = f"user-{number % _USERS}"
         return self.session.post(url + workload.route.path, data=workload.body(number), headers=headers)
 

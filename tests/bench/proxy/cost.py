@@ -25,7 +25,7 @@ async def run(bench):
         stack.enter_context(_on_one_core())
         running = {name: await stack.enter_async_context(start(bench.upstream.url)) for name, start in starters.items()}
         idle = {name: server.megabytes() for name, server in running.items()}
-        sent = sum([await _compare(bench, running, name, *case) for name, case in CASES.items()])
+        sent = sum([await _compare(bench, running, name, *case) for name, case in bench.chosen(CASES)])
         await bench.confirm_counted(running["callmend"], sent)
         row("memory", "idle MB", "loaded MB")
         for name, server in running.items():
@@ -50,8 +50,7 @@ async def _compare(bench, running, title, load, count, times):
         row(f"  {name}", f"{1e3 * median(used):.2f}", f"{1e3 * min(used):.2f}-{1e3 * max(used):.2f}", *added)
     if bench.with_litellm:
         ours, theirs = median(cpu["callmend"]), median(cpu["LiteLLM"])
-        figure = f"1/{theirs / ours:.1f}" if ours else "too few requests to tell"
-        bench.target(f"{title}, at most 1/{times} of LiteLLM's CPU", figure, 0 < ours * times <= theirs)
+        bench.target(f"{title}, at most 1/{times} of LiteLLM's CPU", f"1/{theirs / ours:.1f}", ours * times <= theirs)
     return warming + bench.rounds * count
 
 

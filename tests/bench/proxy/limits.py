@@ -67,7 +67,7 @@ CASES = {
 
 
 async def run(bench):
-    for name, (make, under, step, words, limits) in CASES.items():
+    for name, (make, under, step, words, limits) in bench.chosen(CASES):
         await _try(bench, f"{name}, {under:,} is served", make(under), None, limits)
         await _try(bench, f"{name}, {under + step:,} is refused", make(under + step), words, limits)
 

@@ -35,12 +35,12 @@ CASES = {
 
 async def run(bench):
     async with servers.callmend(bench.upstream.url) as server:
-        for name, (make, size, count) in CASES.items():
+        for name, (make, size, count) in bench.chosen(CASES):
             loads = [(make(size), bench.scaled(count)), (make(size * 10), bench.scaled(count / 10))]
             for load, _ in loads:
                 await bench.send(server.url, load, 1)
             rounds = [[(await bench.measure(server, *load))[0] for load in loads] for _ in range(bench.rounds)]
             small, large = map(median, zip(*rounds, strict=True))
-            figure = f"{large / small:.1f} times" if small else "too few requests to tell"
+            figure = f"{large / small:.1f} times ({1e3 * small:.2f} to {1e3 * large:.2f} ms)"
             title = f"{name}, {size:,} to {size * 10:,}, at most 12 times the CPU"
-            bench.target(title, f"{figure} ({1e3 * small:.2f} to {1e3 * large:.2f} ms)", 0 < large <= 12 * small)
+            bench.target(title, figure, large <= 12 * small)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -14,11 +16,12 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from tests.support.proxy import CALLMEND, environment
+from tests.support.proxy import ADMIN_TOKEN, CALLMEND
 
 ROOT = Path(__file__).parents[3]
 LITELLM_VERSION = "1.108.22"  # the latest whose `proxy` extra could be installed
 LITELLM_VENV = ROOT / ".venv-litellm"
+KEY = f"sk-{secrets.token_hex(32)}"  # both proxies check it
 _START_SECONDS = 180
 _AUDIT_SECONDS = 0.3  # callmend writes its audit entries four times a second
 
@@ -32,7 +35,8 @@ class Server:
     async def cpu(self):
         """Seconds that the process tree has used, once it has done what it had put off."""
         await asyncio.sleep(_AUDIT_SECONDS)
-        return sum(sum(process.cpu_times()[:4]) for process in self._tree())
+        # The clock that clock_getcpuclockid(3) gives. It counts nanoseconds, where /proc has ticks of 10 ms.
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._tree())
 
     def megabytes(self):
         return sum(process.memory_info().rss for process in self._tree()) / 1e6
@@ -41,17 +45,19 @@ class Server:
         return [self.process, *self.process.children(recursive=True)]
 
 
-def callmend(upstream, store=None, config=None):
+def callmend(upstream, store=None, config=None, policy="policy.yaml"):
     def command(folder, port):
-        (folder / "config.yaml").write_text(json.dumps(config or {}))
-        files = ["--policy", Path(__file__).with_name("policy.yaml"), "--config", folder / "config.yaml"]
+        (folder / "config.yaml").write_text(
+            json.dumps({"callers": [{"name": "bench", "key_env": "KEY"}], **(config or {})})
+        )
+        files = ["--policy", Path(__file__).with_name(policy), "--config", folder / "config.yaml"]
         return [CALLMEND, "serve", "--upstream", upstream, "--port", port, "--store", store or folder / "db", *files]
 
-    return _running(command, "/healthz")
+    return _running(command, {"KEY": KEY, "CALLMEND_ADMIN_TOKEN": ADMIN_TOKEN}, "/healthz")
 
 
 def bare(upstream):
-    return _running(lambda _, port: [sys.executable, "-m", "tests.bench.proxy.bare", upstream, port])
+    return _running(lambda _, port: [sys.executable, "-m", "tests.bench.proxy.bare", upstream, port], {})
 
 
 def litellm(upstream):
@@ -64,8 +70,10 @@ def litellm(upstream):
         program = LITELLM_VENV / "bin/litellm"
         return [program, "--config", folder / "config.yaml", "--host", "127.0.0.1", "--port", port]
 
-    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true", "LITELLM_MODE": "PRODUCTION"}
-    return _running(command, "/health/liveliness", offline)
+    fetched = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+    env = {f"LITELLM_LOCAL_{name}": "True" for name in fetched}
+    env |= {"LITELLM_MASTER_KEY": KEY, "LITELLM_MODE": "PRODUCTION"}  # in which it reads no .env file
+    return _running(command, env, "/health/liveliness")
 
 
 def install_litellm():
@@ -78,17 +86,18 @@ def install_litellm():
 
 
 @asynccontextmanager
-async def _running(command, health=None, env=None):
+async def _running(command, env, health=None):
+    """With none of the user's variables, which could name a database or an HTTP proxy, or turn off bytecode files."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         words, started = list(map(str, command(Path(folder), port))), time.monotonic()
-        process = psutil.Popen(words, cwd=ROOT, env=environment(**env or {}), stdout=log, stderr=log)
+        process = psutil.Popen(words, cwd=ROOT, env=env | {"PATH": os.defpath}, stdout=log, stderr=log)
         try:
             while not await _answers(port, health):
                 if process.poll() is not None or time.monotonic() > started + _START_SECONDS:
                     log.seek(0)
-                    sys.exit(f"{words[0]} did not start:\n{log.read().decode(errors='replace')}")
+                    sys.exit(f"{words[0]} did not start:\n{log.read().decode(errors='replace')[-3000:]}")
                 await asyncio.sleep(0.02)
             yield Server(f"http://127.0.0.1:{port}", process, time.monotonic() - started)
         finally:

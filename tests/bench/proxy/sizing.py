@@ -10,6 +10,8 @@ from tests.bench.proxy.workloads import ARGUMENTS, PLAIN, request, stream, tools
 from tests.support.redis import RedisServer
 from tests.support.replies import Says, calls
 
+_AT_ONCE = 32
+
 
 def _twice(first, then):
     """The model says `first`, and `then` once callmend has given it a result."""
@@ -19,26 +21,28 @@ def _twice(first, then):
 
 
 VALID = calls("search_orders", ARGUMENTS)
-# The workload, and how many requests.
+STATELESS, STATEFUL = "stateless.yaml", "policy.yaml"
+# The workload, how many requests, and the policy.
 CASES = {
-    "plain, 6 KB": (workload(), 5000),
-    "plain, 200 KB": (workload(body=request(PLAIN, 200_000, tools(40))), 2000),
-    "stream of 200 chunks, 20 ms apart": (stream(gap=0.02), 200),
-    "re-asked once": (_twice(calls("search_orders", {}), VALID), 2000),
-    "under a limit": (workload(says=calls("refund", ARGUMENTS)), 2000),
-    "executed write": (_twice(calls("create_ticket", ARGUMENTS), Says("Done.")), 2000),
+    "plain, 6 KB, stateless policy": (workload(), 5000, STATELESS),
+    "plain, 6 KB": (workload(), 5000, STATEFUL),
+    "plain, 200 KB": (workload(body=request(PLAIN, 200_000, tools(40))), 2000, STATEFUL),
+    "stream of 200 chunks, 20 ms apart": (stream(gap=0.02), 320, STATEFUL),
+    "re-asked once": (_twice(calls("search_orders", {}), VALID), 2000, STATEFUL),
+    "under a limit": (workload(says=calls("refund", ARGUMENTS)), 2000, STATEFUL),
+    "executed write": (_twice(calls("create_ticket", ARGUMENTS), Says("Done.")), 2000, STATEFUL),
 }
 
 
 async def run(bench):
     row("per request", "CPU ms", "Redis CPU ms", "round trips", "commands", "Redis bytes")
-    for name, (load, count) in CASES.items():
+    for name, (load, count, policy) in bench.chosen(CASES):
         with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis:
-            async with servers.callmend(bench.upstream.url, redis.url) as server:
-                await bench.send(server.url, load, 3)
+            async with servers.callmend(bench.upstream.url, redis.url, policy=policy) as server:
+                await bench.send(server.url, load, _AT_ONCE, _AT_ONCE)
                 await server.cpu()
                 before, count = _used(redis), bench.scaled(count)
-                cpu, _ = await bench.measure(server, load, count, concurrency=32)
+                cpu, _ = await bench.measure(server, load, count, concurrency=_AT_ONCE)
                 seconds, trips, commands, size = ((a - b) / count for a, b in zip(_used(redis), before, strict=True))
         row(name, f"{1e3 * cpu:.2f}", f"{1e3 * seconds:.3f}", f"{trips:.2f}", f"{commands:.1f}", f"{size:.0f}")
 

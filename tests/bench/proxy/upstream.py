@@ -45,8 +45,11 @@ class Upstream:
     async def _serve(self, reader, writer):
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
-                length = re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
-                answer = self.answer(await reader.readexactly(int(length[1]) if length else 0))
+                head = await reader.readuntil(b"\r\n\r\n")
+                if not head.startswith(b"POST"):  # LiteLLM asks about the model when it starts
+                    writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                    continue
+                answer = self.answer(await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1])))
                 self.requests += 1
                 for number, piece in enumerate(answer.pieces):
                     if number:
