@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from callmend.calls import Result
@@ -41,6 +42,15 @@ class Remembered:
     awaited: list[Awaited] = field(default_factory=list)
     told: list[str] = field(default_factory=list)  # approvals whose outcome the note gave
 
+    def followed_by(self, later: "Remembered") -> "Remembered":
+        return Remembered(
+            self.items + later.items,
+            self.note or later.note,
+            self.reads + later.reads,
+            self.awaited + later.awaited,
+            self.told + later.told,
+        )
+
 
 def outcome_key(approval_id: str) -> str:
     return f"outcome:{approval_id}"
@@ -62,24 +72,25 @@ class Memory:
         pairs = zip(single, stored, strict=True)
         return {name: unpack(value, Remembered) for name, value in pairs if value and value != _AMBIGUOUS}
 
-    async def look_up(self, names: Sequence[str]) -> dict[str, Json]:
-        stored = await self._get(*map(self._key, names))
+    async def look_up(self, names: Sequence[str], needed: bool) -> dict[str, Json]:
+        """Where the request cannot go on without them, they are `needed`, and an outage raises StoreError."""
+        stored = await (self._state.get if needed else self._get)(*map(self._key, names))
         return {name: loads(value) for name, value in zip(names, stored, strict=True) if value}
 
-    async def keep(
-        self, anchors: Sequence[str], remembered: Remembered, others: Mapping[str, Json], again: bool
-    ) -> None:
-        """`again` says that this turn may have been answered before, so that a taken anchor is its own."""
-        values = {**others, "any": 1} if anchors else others
-        packed = dumps(remembered)
-        try:
+    async def put(self, values: Mapping[str, Json]) -> None:
+        """For `look_up`."""
+        with _surviving_outage():
             await asyncio.gather(*(self._state.put(self._key(k), dumps(v), MEMORY_SECONDS) for k, v in values.items()))
+
+    async def keep(self, anchors: Sequence[str], remembered: Remembered, again: bool) -> None:
+        """`again` says that this turn may have been answered before, so that a taken anchor is its own."""
+        packed = dumps(remembered)
+        with _surviving_outage():
+            await self._state.put(self._key("any"), b"1", MEMORY_SECONDS)
             for key in map(self._key, anchors):
                 taken = await self._state.commit([Swap(key, None, packed, MEMORY_SECONDS)]) is not None
                 if taken and not again and await self._state.get(key) != [packed]:
                     await self._state.put(key, _AMBIGUOUS, MEMORY_SECONDS)
-        except StoreError as error:
-            log.warning("The next turn will lack what callmend and the model exchanged in this one: %s", error)
 
     async def news(self, awaited: Sequence[Awaited]) -> tuple[str, list[str]]:
         """What has become of pending calls: a note for the model, and the approvals that it settles."""
@@ -105,3 +116,11 @@ class Memory:
             return await self._state.get(*keys) if keys else []
         except StoreError:
             return [None] * len(keys)
+
+
+@contextmanager
+def _surviving_outage() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        log.warning("The next turn will lack what callmend and the model exchanged in this one: %s", error)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import ClassVar
 
 import msgspec
@@ -18,7 +18,8 @@ from callmend.wire.shape import argument_text, objects_in, parsed_object, string
 
 MAX_RESTORED_BYTES = 256 * 1024
 _RANDOM_ID = re.compile(r"[A-Za-z0-9]{9}$")  # some servers count their ids, and those name nothing alone
-_SHORTENED = dumps(Result("(This old result is no longer kept. Call the tool again if you need it.)").envelope())
+_NO_LONGER_KEPT = Result("(This old result is no longer kept. Call the tool again if you need it.)")
+_SHORTENED = dumps(_NO_LONGER_KEPT.envelope()).decode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,8 @@ class History(ABC):
     def __init__(self, raw: msgspec.Raw | None) -> None:
         self.raw = memoryview(raw if raw is not None else b"")
         self.changed = False
+        self.inherited = 0  # leading items that an earlier response left, and that need no restoring
+        self.continued: tuple[list[JsonObject], Remembered] | None = None  # `unfinished` as sent, and its memory
         self.check()
 
     def check(self) -> None:
@@ -63,6 +66,9 @@ class History(ABC):
     def is_reply(self, item: JsonObject) -> bool:
         return item.get("role") == "assistant"
 
+    def is_signed(self) -> bool:
+        return self.signed.search(self.raw) is not None
+
     @abstractmethod
     def calls(self, item: JsonObject) -> Iterator[PastCall]: ...
 
@@ -74,13 +80,20 @@ class History(ABC):
         """Something in a reply without calls that no other reply has."""
         return ""
 
+    def gather(self, span: slice, real: Sequence[JsonObject]) -> slice:
+        """Brings together a reply that the client keeps in pieces, and returns its new place."""
+        return span
+
     def splice(self, span: slice, items: list[JsonObject]) -> None:
         self.items[span] = items
 
+    def unsign(self, item: JsonObject) -> None:  # noqa: B027 - only some APIs bind reasoning to the history
+        """Takes out the reasoning that is refused once anything before it has changed."""
+
     def replies(self) -> list[tuple[str, slice]]:
         """The anchor and place of each reply."""
-        found, user_text, start = [], "", 0
-        for is_reply, group in groupby(self.items, self.is_reply):
+        found, user_text, start = [], "", self.inherited
+        for is_reply, group in groupby(self.items[start:], self.is_reply):
             items = list(group)
             if is_reply:
                 found.append((self._anchors(items, user_text)[0], slice(start, start + len(items))))
@@ -89,19 +102,48 @@ class History(ABC):
             start += len(items)
         return found
 
-    def anchors_of_next(self, reply: Sequence[JsonObject]) -> list[str]:
-        return self._anchors(reply, _user_text(self._as_sent()))
+    def unfinished(self) -> list[JsonObject]:
+        """A reply at the very end, which the model is to continue: a prefill, or a paused turn."""
+        return list(takewhile(self.is_reply, reversed(self.items[self.inherited :])))[::-1]
 
-    def restore(self, memories: Mapping[str, Remembered]) -> None:
-        places = [(memories[name], span) for name, span in self.replies() if name in memories]
-        for remembered, span in reversed(_within_cap(places)):
-            theirs = {call.id: call for item in self.items[span] for call in self.calls(item) if call.id}
-            for call in (call for item in remembered.items for call in self.calls(item) if call.id in theirs):
-                call.holder[call.field] = theirs[call.id].holder.get(call.field)  # the client may have edited it
-            self.splice(span, remembered.items)
-            if remembered.note:
-                self.add_note(span.start, remembered.note)
+    def file(self, reply: Sequence[JsonObject], real: Remembered) -> tuple[list[str], Remembered]:
+        """The next reply's anchors, and what to keep under them. It will be one with the reply that it continues."""
+        sent, earlier = self.continued or (self.unfinished(), Remembered(self.unfinished()))
+        return self._anchors([*sent, *reply], _user_text(self._as_sent())), earlier.followed_by(real)
+
+    def restore(self, places: list[tuple[Remembered, slice]]) -> None:
+        """Puts each memory in the place of its reply. `places` is in order, and not empty."""
+        latest, last = places[-1]
+        if last.stop == len(self.items):
+            self.continued = [dict(item) for item in self.items[last]], latest
+        kept, intact = _within_cap(places)
+        if intact < len(places):
+            restored = (item for remembered, _ in places[intact:] for item in remembered.items)
+            for item in (*self.items[places[intact][1].start : last.stop], *restored):
+                self.unsign(item)
             self.changed = True
+        for remembered, span in reversed(kept):
+            self._put_back(remembered, self.gather(span, remembered.items))
+
+    def _put_back(self, remembered: Remembered, span: slice) -> None:
+        ours, theirs = self.unanswered(remembered.items), self.unanswered(self.items[span])
+        if ours.keys() != theirs.keys():
+            return  # the client has added or removed a call, so its results would not fit
+        for call_id, call in theirs.items():
+            if call.field in call.holder:
+                ours[call_id].holder[call.field] = call.holder[call.field]  # the client may have edited it
+        self.splice(span, remembered.items)
+        if remembered.note:
+            self.add_note(span.start, remembered.note)
+        self.changed = True
+
+    def unanswered(self, items: Sequence[JsonObject]) -> dict[str, PastCall]:
+        found: dict[str, PastCall] = {}
+        for item in items:
+            found |= {call.id: call for call in self.calls(item) if call.id}
+            for call_id, _ in _results(item):
+                found.pop(call_id, None)
+        return found
 
     def hide(self, hidden: Mapping[str, Collection[str]]) -> None:
         """Takes injected arguments out of past calls."""
@@ -127,24 +169,33 @@ def _user_text(items: Sequence[JsonObject]) -> str:
     return next(filter(None, (text_of(i.get("content")) for i in reversed(items) if i.get("role") == "user")), "")
 
 
-def _within_cap(places: list[tuple[Remembered, slice]]) -> list[tuple[Remembered, slice]]:
-    """Shortens the oldest reads first. Only then does it let the oldest exchanges go."""
+def _within_cap(places: list[tuple[Remembered, slice]]) -> tuple[list[tuple[Remembered, slice]], int]:
+    """Shortens the oldest reads first. Only then does it let the oldest exchanges go, and never the latest.
+
+    Returns the places to restore, and how many of `places`, from the first on, are left as they were.
+    """
     sizes = [len(dumps(remembered.items)) for remembered, _ in places]
-    excess = sum(sizes) - MAX_RESTORED_BYTES
+    excess, intact = sum(sizes) - MAX_RESTORED_BYTES, len(places)
     for number, (remembered, _) in enumerate(places):
-        for holder, field in _results(remembered):
-            if excess > 0 and (saved := len(string(holder[field]).encode()) - 2 * len(_SHORTENED)) > 0:
-                holder[field] = _SHORTENED.decode()
-                excess, sizes[number] = excess - saved, sizes[number] - saved
+        for holder, field in _reads(remembered) if excess > 0 else ():
+            if excess > 0 and (saved := len(dumps(holder[field])) - len(dumps(_SHORTENED))) > 0:
+                holder[field] = _SHORTENED
+                excess, sizes[number], intact = excess - saved, sizes[number] - saved, min(intact, number)
     dropped = 0
     while excess > 0 and dropped < len(places) - 1:
-        excess, dropped = excess - sizes[dropped], dropped + 1
-    return places[dropped:]
+        excess, dropped, intact = excess - sizes[dropped], dropped + 1, 0
+    return places[dropped:], intact
 
 
-def _results(remembered: Remembered) -> Iterator[tuple[JsonObject, str]]:
-    for item in remembered.items:
-        for part in (item, *objects_in(item.get("content"))):
-            call_id = part.get("tool_call_id") or part.get("tool_use_id") or part.get("call_id")
-            if call_id in remembered.reads:
-                yield from ((part, field) for field in ("content", "output") if field in part)
+def _reads(remembered: Remembered) -> Iterator[tuple[JsonObject, str]]:
+    for call_id, result in (found for item in remembered.items for found in _results(item)):
+        if call_id in remembered.reads:
+            yield from ((result, key) for key in ("content", "output") if isinstance(result.get(key), str))
+
+
+def _results(item: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    """The tool results in an item of any of the APIs, each with the id of its call."""
+    for part in (item, *objects_in(item.get("content"))):
+        is_output = string(part.get("type")).endswith("_output")
+        if call_id := string(part.get("call_id") if is_output else part.get("tool_call_id") or part.get("tool_use_id")):
+            yield call_id, part

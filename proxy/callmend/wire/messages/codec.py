@@ -2,19 +2,20 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 
-from callmend.calls import Call
+from callmend.calls import Call, Problem
 from callmend.jsontext import JsonObject, dumps
 from callmend.turn.conversation import Answer
 from callmend.wire.codec import Attempt, delivered, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
 from callmend.wire.faults import UNPARSABLE, Fault
 from callmend.wire.messages.request import MessagesRequest
-from callmend.wire.messages.stream import MessagesStream, kind_of
+from callmend.wire.messages.stream import LEFT_OUT, MessagesStream, kind_of
 from callmend.wire.parts import Kind, PartCodec, Placed
-from callmend.wire.shape import argument_text, objects, parsed_object, string
+from callmend.wire.shape import argument_text, objects, objects_in, parsed_object, string
 
 _FINISHED = (None, "end_turn", "tool_use", "stop_sequence", "pause_turn", "compaction")
 _MEMBER = "member"  # a toolset is one tool, and this argument names the member that is called
@@ -42,11 +43,21 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
         if "content" not in whole or "choices" in whole:
             raise bad_upstream("sent a reply that is not a message")
         blocks, stop = objects(whole["content"], "a block"), whole.get("stop_reason")
-        calls = [_call(block) for block in blocks if kind_of(block) == "call"]
+        left_out = [_as_block(item) for item in objects_in(whole.get("incomplete_content")) if _is_call(item)]
+        blocks += left_out
+        calls = [self._of_its_kind(_call(block)) for block in blocks if kind_of(block) == "call"]
         parts, found = self.scan(blocks, calls)
+        found = [self._of_its_kind(call) for call in found]
         excused = stop in ("pause_turn", "compaction") or any(kind_of(block) == "other" for block in blocks)
         fault = Fault() if stop == "tool_use" and not calls and not found and not excused else None
-        return Attempt(whole, parts, calls, stop not in _FINISHED, excused, fault, found)
+        return Attempt(whole, parts, calls, stop not in _FINISHED or bool(left_out), excused, fault, found)
+
+    def _of_its_kind(self, call: Call) -> Call:
+        """A client finds a toolset by `toolset_name`, and any other tool by `name`."""
+        tool = self.request.offer.rulebook.toolbox.resolve(call.name)
+        if tool and self.request.is_toolset(tool.name) != bool(call.native and call.native.get("toolset_name")):
+            return replace(call, problem=Problem("wrong_kind", "", "a tool called in its own way", "another way"))
+        return call
 
     def kind(self, native: JsonObject) -> Kind:
         return kind_of(native)
@@ -59,13 +70,13 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
     def call_part(self, answer: Answer) -> JsonObject:
         call, native = answer.call, answer.call.native or {"type": "tool_use"}
         was = _call(native)
-        if (was.id, was.name, was.arguments) == (call.id, call.name, call.arguments) and isinstance(
-            native.get("input"), dict
-        ):
+        unchanged = (was.id, was.name, was.arguments) == (call.id, call.name, call.arguments)
+        if unchanged and isinstance(native.get("input"), dict):
             return native
         if native.get("toolset_name"):
-            arguments = {key: value for key, value in (parsed_object(call.arguments) or {}).items() if key != _MEMBER}
-            return native | {"id": call.id, "input": arguments}
+            arguments = parsed_object(call.arguments) or {}
+            member = arguments.pop(_MEMBER, native.get("name"))
+            return native | {"id": call.id, "toolset_name": call.name, "name": member, "input": arguments}
         name = call.name if call.name in self.request.offer.shown else replayable_name(call.name)
         return native | {"id": call.id, "name": name, "input": msgspec.Raw(call.arguments)}
 
@@ -89,8 +100,10 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
         return [{"role": "assistant", "content": parts}]
 
     def response(self) -> JsonObject:
-        usage = {"usage": total} if (total := self.usage()) else {}
-        return self.attempts[-1].whole | {"content": self.visible} | self._stop() | usage
+        whole, usage = self.attempts[-1].whole, {"usage": total} if (total := self.usage()) else {}
+        if any(map(_is_call, objects_in(whole.get("incomplete_content")))):
+            whole = whole | {"incomplete_content": []}
+        return whole | {"content": self.visible} | self._stop() | usage
 
     def close_stream(self, report: JsonObject | None) -> None:
         as_streamed = len(self.attempts) == 1 and self.stream.streamed_its_usage
@@ -100,7 +113,18 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
         answers, said = delivered(self.ending), self.attempts[-1].whole.get("stop_reason")
         if answers is None:
             return {"stop_reason": "end_turn", "stop_sequence": None}
-        return {"stop_reason": "tool_use" if answers and said != "pause_turn" else said or "end_turn"}
+        if answers and said != "pause_turn":
+            return {"stop_reason": "tool_use"} | ({"stop_sequence": None} if said == "stop_sequence" else {})
+        return {"stop_reason": "end_turn" if said in (None, "tool_use") else said}
+
+
+def _is_call(left_out: JsonObject) -> bool:
+    return left_out.get("type") == LEFT_OUT
+
+
+def _as_block(left_out: JsonObject) -> JsonObject:
+    block = {"type": "tool_use", "id": left_out.get("tool_use_id"), "input": string(left_out.get("partial_json"))}
+    return block | {key: left_out[key] for key in ("name", "toolset_name") if left_out.get(key)}
 
 
 def _call(block: JsonObject) -> Call:

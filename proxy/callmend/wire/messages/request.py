@@ -10,9 +10,10 @@ from callmend.wire.errors import unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
 from callmend.wire.request import Request
-from callmend.wire.shape import member, objects_in, string, with_text
+from callmend.wire.shape import member, objects_in, string, text_of, with_text
 
 _HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
+_TOOLSET = "_toolset_"
 _TOOL_CHANGE = re.compile(rb'"tool_(?:addition|removal)"')
 
 
@@ -27,8 +28,17 @@ class MessagesHistory(History):
                 yield PastCall(string(block.get("id")), string(block.get("name")), block, "input")
 
     def mark(self, reply: Sequence[JsonObject]) -> str:
-        signatures = [string(block.get("signature")) for item in reply for block in _blocks(item.get("content"))]
-        return next(filter(None, reversed(signatures)), "")
+        # With the text, because a paused reply is continued, perhaps with nothing new but text.
+        blocks = [block for item in reply for block in _blocks(item.get("content"))]
+        marks = (string(b.get("signature") or b.get("id") or b.get("tool_use_id")) for b in reversed(blocks))
+        mark = next(filter(None, marks), "")
+        return mark and mark + "".join(text_of(blocks).split())
+
+    def unsign(self, item: JsonObject) -> None:
+        blocks = objects_in(item.get("content"))
+        kept = [block for block in blocks if not string(block.get("type")).endswith("thinking")]
+        if len(kept) < len(blocks):
+            item["content"] = kept or _blocks("…")
 
     def add_note(self, position: int, note: str) -> None:
         if position:
@@ -36,9 +46,11 @@ class MessagesHistory(History):
             before["content"] = with_text(_blocks(before.get("content")), note, "text")
 
     def splice(self, span: slice, items: list[JsonObject]) -> None:
-        marks = [
-            b["cache_control"] for i in self.items[span] for b in _blocks(i.get("content")) if "cache_control" in b
-        ]
+        # A request may have only four cache breakpoints, so the client's own stand, and no remembered ones.
+        for block in (block for item in items for block in objects_in(item["content"])):
+            block.pop("cache_control", None)
+        blocks = (block for item in self.items[span] for block in objects_in(item.get("content")))
+        marks = [block["cache_control"] for block in blocks if block.get("cache_control")]
         if marks and items:
             items[-1]["content"] = _blocks(items[-1]["content"])
             items[-1]["content"][-1]["cache_control"] = marks[-1]
@@ -55,11 +67,15 @@ class MessagesRequest(Request):
 
     def declares(self, definition: JsonObject) -> Iterator[Declared]:
         kind = string(definition.get("type")) or "custom"
-        family, toolset, _ = kind.partition("_toolset_")
+        family, toolset, _ = kind.partition(_TOOLSET)
         if kind == "custom":
             yield declared(definition, "input_schema")
         elif not kind.startswith(_HOSTED):
             yield builtin(definition, family if toolset else declared(definition).tool.name)
+
+    def is_toolset(self, name: str) -> bool:
+        found = self.offer.declared.get(name)
+        return found is not None and _TOOLSET in string(found.native.get("type"))
 
     def definition(self, tool: Tool) -> JsonObject:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.schema or {"type": "object"}}
@@ -67,12 +83,16 @@ class MessagesRequest(Request):
     def find_late_tools(self) -> None:
         if not _TOOL_CHANGE.search(self.history.raw):
             return
-        for block in (block for item in self.history.items for block in objects_in(item.get("content"))):
-            definition = member(block, "tool", "definition")
-            name = string(member(block, "tool", "name") or member(definition, "name"))
-            if block.get("type") == "tool_removal":
+        blocks = (block for item in self.history.items for block in objects_in(item.get("content")))
+        # A compaction block carries the changes of the messages that it stands for.
+        for change in (change for block in blocks for change in (block, *objects_in(block.get("tool_changes")))):
+            if string(member(change, "tool", "type")).startswith("mcp_"):
+                continue
+            definition = member(change, "tool", "definition")
+            name = string(member(change, "tool", "name") or member(definition, "name"))
+            if change.get("type") == "tool_removal":
                 self.removed.add(name)
-            elif block.get("type") == "tool_addition":
+            elif change.get("type") == "tool_addition":
                 self.removed.discard(name)
                 self.late_tools += objects_in([definition])
 

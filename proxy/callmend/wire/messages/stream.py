@@ -10,6 +10,8 @@ from callmend.wire.shape import an_object, objects, parsed_object, string
 from callmend.wire.sse import frame
 from callmend.wire.stream import Event
 
+LEFT_OUT = "incomplete_tool_use"  # in `incomplete_content`: a call that the reply stopped in
+
 _KINDS: dict[str, Kind] = {
     "text": "text",
     "tool_use": "call",
@@ -39,13 +41,15 @@ class MessagesStream(PartStream):
         self._by_index: dict[Json, Part] = {}
         self._ending: Event | None = None
         self._stop: Event | None = None
+        self._left_out: list[JsonObject] = []
 
     def take(self, event: Event, name: bytes) -> None:
         value = event.value
         kind = string(value.get("type")) or name.decode(errors="replace")
         if kind == "error" or value.get("error"):
             raise reported(value.get("error") or value)
-        event = event.but({"type": kind})
+        if value.get("type") != kind:
+            event = event.but({"type": kind})
         if kind.startswith("content_block_"):
             self._block_event(kind, event)
         elif kind == "message_start":
@@ -71,6 +75,7 @@ class MessagesStream(PartStream):
             block = an_object(event.value.get("content_block"), "a block")
             text = string(block.get("text")) if kind_of(block) == "text" else ""
             opening = event.but({"content_block": block | {"text": ""}}) if text else event
+            self._left_out = []
             self._by_index[index] = part = self.open(block, kind_of(block), opening, kind_of(block) != "text")
             if text:
                 self.pass_text(part, 0, text, None)
@@ -79,9 +84,18 @@ class MessagesStream(PartStream):
         elif kind == "content_block_delta":
             self._delta(found, an_object(event.value.get("delta"), "a delta"), event)
         elif kind == "content_block_stop":
-            if found.kind == "text" and not found.texts:
+            if event.value.get("incomplete"):
+                self._leave_out(found)
+            elif found.kind == "text" and not found.texts:
                 self.reveal(found)
             self.pass_on(found, event)
+
+    def _leave_out(self, part: Part) -> None:
+        """The reply stopped in this block, or a fallback model took over. The next block has the same index."""
+        self.parts = [other for other in self.parts if other is not part]
+        if part.kind == "call":
+            written = {"partial_json": "".join(part.pieces.get("partial_json", ()))}
+            self._left_out = [part.native | {"type": LEFT_OUT, "tool_use_id": part.native.get("id")} | written]
 
     def _delta(self, part: Part, delta: JsonObject, event: Event) -> None:
         if part.kind == "text" and "text" in delta:
@@ -98,16 +112,22 @@ class MessagesStream(PartStream):
     def whole(self, partial: bool = False) -> JsonObject:
         if not partial and not (self._message and (self._message.get("stop_reason") or self._stop)):
             raise cut_short()
-        return self._message | {"content": [_assembled(part, shown=False) for part in self.parts]}
+        left_out = {"incomplete_content": self._left_out} if self._left_out else {}
+        return self._message | {"content": [_assembled(part, shown=False) for part in self.parts]} | left_out
 
     def start(self, whole: JsonObject) -> None:
         if not self._started:
             self._started = True
             message: JsonObject = whole | {"content": [], "stop_reason": None, "stop_sequence": None}
+            message.pop("incomplete_content", None)
             self._send(Event({"type": "message_start", "message": message}))
 
     def forward(self, part: Part, event: Event) -> None:
-        part.finished |= event.value["type"] == "content_block_stop"
+        if part.index is None:
+            return  # it was left out before any of it was shown
+        if event.value["type"] == "content_block_stop":
+            part.finished = True
+            self.shown -= bool(event.value.get("incomplete"))
         self._send(event if event.value.get("index") == part.index else event.but({"index": part.index}))
 
     def forward_text(self, part: Part, number: int, text: str, event: Event | None) -> None:
@@ -123,8 +143,9 @@ class MessagesStream(PartStream):
     def add(self, native: JsonObject) -> None:
         part = Part(native, kind_of(native), index=self.shown)
         self.shown += 1
-        deltas = [{"type": kind, key: native[key]} for key, kind in _DELTAS.items() if key in native]
-        emptied: JsonObject = {key: "" for key in _DELTAS if key in native}
+        streamed = [key for key in _DELTAS if key in native and part.kind != "other"]
+        deltas = [{"type": _DELTAS[key], key: native[key]} for key in streamed]
+        emptied: JsonObject = dict.fromkeys(streamed, "")
         if "input" in native:
             emptied["input"] = {}
             deltas.append({"type": "input_json_delta", "partial_json": dumps(native["input"]).decode()})

@@ -42,6 +42,7 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         natives, status = objects(whole["output"], "an item"), whole.get("status")
         calls = [self._call(item) for item in natives if self.kind(item) == "call"]
         parts, found = self.scan(natives, calls)
+        found = [self._of_its_kind(call, "text") for call in found]
         self._answers = ()
         if status == "failed" or whole.get("error"):
             return Attempt(whole, parts, [], excused=True)
@@ -52,10 +53,15 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         call, toolbox = items.call_of(item), self.request.offer.rulebook.toolbox
         if item.get("namespace") == item.get("name") and string(item.get("name")) in toolbox.tools:
             call = replace(call, name=item["name"])  # a deferred tool is its own namespace
-        tool = toolbox.resolve(call.name)
-        if tool and (tool.kind == "builtin") != (item["type"] in items.BUILTINS):
-            return replace(call, problem=Problem("unknown_tool", "", "a tool called in its own way", item["type"]))
+        call = self._of_its_kind(call, item["type"])
         return replace(call, problem=CUT_OFF) if item.get("status") == "incomplete" else call
+
+    def _of_its_kind(self, call: Call, written_as: str) -> Call:
+        """A client finds a built-in tool by the item's type, and any other by its name."""
+        tool = self.request.offer.rulebook.toolbox.resolve(call.name)
+        if tool and (tool.kind == "builtin") != (written_as in items.BUILTINS):
+            return replace(call, problem=Problem("wrong_kind", "", "a tool called in its own way", written_as))
+        return call
 
     def kind(self, native: JsonObject) -> Kind:
         return items.kind_of(native, self.request.hosted_shell)
@@ -71,21 +77,22 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         return native | {"content": shown} if any(part.get("text") or part.get("refusal") for part in shown) else None
 
     def call_part(self, answer: Answer) -> JsonObject:
-        call, native = answer.call, answer.call.native or {}
-        was = self._call(native) if native else None
-        if was and native["type"] in items.BUILTINS:
-            item = native if was.arguments == call.arguments else items.with_arguments(native, call.arguments)
-            return item | {"call_id": call.id}
-        kind = "custom_tool_call" if call.free_text else "function_call"
-        written = {"type": kind, "call_id": call.id, items.NAMED[kind]: call.arguments}
-        if was and (was.name, native["type"]) == (call.name, kind) and call.name in self.request.offer.shown:
-            item = native | written
+        call, native = answer.call, answer.call.native or {"status": "completed"}
+        if native.get("type") in items.BUILTINS:
+            as_written = answer.result is not None or items.call_of(native).arguments == call.arguments
+            item = (native if as_written else items.with_arguments(native, call.arguments)) | {"call_id": call.id}
         else:
-            kept = {key: value for key, value in native.items() if key not in ("namespace", "arguments", "input")}
-            item = {"status": "completed"} | kept | written | self._identity(call.name)
-        own = was and was.id == call.id and native["type"] == kind
-        item = item if own else item | {"id": items.invented_id("ctc" if call.free_text else "fc")}
-        return item | {"status": "completed"} if item.get("status") not in (None, "completed") else item
+            item = self._named(call, native)
+        return item if item.get("status") in (None, "completed") else item | {"status": "completed"}
+
+    def _named(self, call: Call, native: JsonObject) -> JsonObject:
+        kind, stale = ("custom_tool_call", {"arguments"}) if call.free_text else ("function_call", {"input"})
+        if native.get("namespace") not in (None, call.name):
+            stale.add("namespace")
+        item = {key: value for key, value in native.items() if key not in stale} | self._identity(call.name)
+        if (native.get("type"), native.get("call_id")) != (kind, call.id):
+            item["id"] = items.invented_id("ctc" if call.free_text else "fc")
+        return item | {"type": kind, "call_id": call.id, items.NAMED[kind]: call.arguments}
 
     def _identity(self, name: str) -> JsonObject:
         found = self.request.offer.declared.get(name)
@@ -100,7 +107,8 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
     def without_orphans(
         self, attempt: Attempt, placed: Placed, set_aside: bool
     ) -> Iterator[tuple[int | None, JsonObject]]:
-        kept, paired, follower_kept = {source for source, _ in placed}, set(), not set_aside
+        kept = {source for source, item in placed if not items.is_invented(item)}
+        paired, follower_kept = set(), not set_aside
         for source, native in reversed(list(enumerate(attempt.parts))):
             if native is None or self.kind(native) != "reasoning":
                 follower_kept = source in kept
@@ -115,9 +123,7 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
         reply = [items.as_input(item) for _, item in self.placed(attempt, answers)]
         if not self.request.stored and any(map(_is_only_upstream, reply)):
-            # The upstream kept nothing for these ids to refer to.
-            reply = [{k: v for k, v in i.items() if k != "id" or i["type"] not in ("message", *items.NAMED)}
-                     for i in reply if not _is_only_upstream(i)]  # fmt: skip
+            reply = [_unlinked(item) for item in reply if not _is_only_upstream(item)]  # it has kept nothing
         return reply + self._outputs(answers)
 
     def _outputs(self, answers: Sequence[Answer]) -> list[JsonObject]:
@@ -159,7 +165,8 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
 
     def to_keep(self, ending: Ending, awaited: Sequence[Awaited], changed: bool) -> JsonObject:
         request = self.request
-        if not request.stored or not (changed or awaited or request.late_tools or not self._upstream_remembers):
+        carried = awaited or request.late_tools or request.removed
+        if not request.stored or not (changed or carried or not self._upstream_remembers):
             return {}
         referable = [item for item in self.visible if item.get("id") and self.kind(item) != "other"]
         kept = {chain.item_name(item): item for item in referable}
@@ -186,6 +193,12 @@ _ABSENT: JsonObject = {"tools": []}
 
 def _is_only_upstream(item: JsonObject) -> bool:
     return item.get("type") == "reasoning" and not (item.get("encrypted_content") or item.get("content"))
+
+
+def _unlinked(item: JsonObject) -> JsonObject:
+    """Without the id that ties it to the reasoning before it."""
+    tied = item.get("type") in ("message", *items.NAMED)
+    return {key: value for key, value in item.items() if key != "id" or not tied}
 
 
 def _refuses(item: JsonObject) -> bool:

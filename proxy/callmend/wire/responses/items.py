@@ -7,7 +7,7 @@ from callmend.jsontext import Json, JsonObject
 from callmend.wire.codec import replayable_name
 from callmend.wire.errors import bad_upstream
 from callmend.wire.parts import Kind
-from callmend.wire.shape import argument_text, member, objects_in, parsed_object, string
+from callmend.wire.shape import argument_text, member, objects_in, parsed_object, string, text_of
 
 INVENTED = "_callmend"  # in the id of an item that the upstream does not know
 
@@ -94,14 +94,21 @@ def outputs(item: JsonObject, envelope: str) -> list[JsonObject]:
     return [output | {"output": envelope}]
 
 
+def is_reference(item: JsonObject) -> bool:
+    """A reference need not state its type."""
+    return item.get("type") == "item_reference" or (not item.get("type") and "id" in item and "role" not in item)
+
+
+def is_invented(item: JsonObject) -> bool:
+    return INVENTED in string(item.get("id"))
+
+
 def as_input(item: JsonObject) -> JsonObject:
-    """An upstream refuses an id that it never gave."""
-    if INVENTED not in string(item.get("id")) or item.get("type") == "item_reference":
-        return item
-    if item.get("role") == "assistant":
-        text = "".join(string(part.get("text")) for part in objects_in(item.get("content"))) or item.get("content")
-        return {"role": "assistant", "content": text}
-    return {key: value for key, value in item.items() if key != "id"}
+    """An upstream refuses an id that it never gave, and the one field that only output has."""
+    if is_invented(item) and item.get("role") == "assistant":
+        return {"role": "assistant", "content": text_of(item.get("content"))}
+    refused = ("created_by", "id") if is_invented(item) else ("created_by",)
+    return {key: value for key, value in item.items() if key not in refused}
 
 
 def is_replayable(item: JsonObject) -> bool:

@@ -1,26 +1,38 @@
 """A Responses request."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+
+import msgspec
 
 from callmend.calls import Tool
-from callmend.jsontext import Json, JsonObject
+from callmend.jsontext import Json, JsonObject, dumps
 from callmend.turn.conversation import Terms
 from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
 from callmend.wire.request import Request
-from callmend.wire.responses.items import BUILTINS, INVENTED, NAMED, qualified_name
+from callmend.wire.responses.items import BUILTINS, INVENTED, NAMED, is_invented, is_reference, qualified_name
 from callmend.wire.shape import member, objects_in, string
 
-_TOOL_ITEM = re.compile(rb'"(?:tool_search_output|additional_tools|configuration_update)"')
+_TOOL_ITEMS = frozenset(["tool_search_output", "additional_tools", "configuration_update"])
 _BUILTIN_TOOLS = {name: name for name, _ in BUILTINS.values()} | {"computer_use_preview": "computer"}
+
+
+class _Head(msgspec.Struct, gc=False):
+    type: Json = None
+    id: Json = None
+    role: Json = None
+
+
+_read_heads = msgspec.json.Decoder(list[_Head]).decode
 
 
 class ResponsesHistory(History):
     api = "responses"
     field = "input"
-    signed = re.compile(rb'"(?:reasoning|item_reference)"')
+    signed = re.compile(rb'"reasoning"')
 
     def check(self) -> None:
         if bytes(self.raw[:1]) not in (b"[", b'"', b"n", b""):
@@ -29,10 +41,23 @@ class ResponsesHistory(History):
     def read(self, value: Json) -> list[JsonObject]:
         return [{"role": "user", "content": value}] if isinstance(value, str) else super().read(value or [])
 
+    @cached_property
+    def kinds(self) -> frozenset[str]:
+        """The types of the items as sent, and INVENTED if one has such an id. It spares most requests a parse."""
+        try:
+            heads = _read_heads(self.raw) if bytes(self.raw[:1]) == b"[" else []
+        except (ValueError, RecursionError):
+            heads = [_Head(item.get("type"), item.get("id"), item.get("role")) for item in self.items]
+        kinds = {string(head.type) or ("message" if head.role else "item_reference") for head in heads}
+        return frozenset(kinds | {INVENTED for head in heads if head.id and INVENTED in string(head.id)})
+
+    def is_signed(self) -> bool:
+        return not self.kinds.isdisjoint(("reasoning", "item_reference"))
+
     def is_reply(self, item: JsonObject) -> bool:
         kind = string(item.get("type"))
-        made = kind in ("reasoning", "item_reference", "mcp_list_tools") or kind.endswith("_call")
-        return made or super().is_reply(item)
+        made = kind in ("reasoning", "mcp_list_tools") or kind.endswith("_call") or item.get("execution") == "server"
+        return made or is_reference(item) or super().is_reply(item)
 
     def calls(self, item: JsonObject) -> Iterator[PastCall]:
         kind = string(item.get("type"))
@@ -42,24 +67,40 @@ class ResponsesHistory(History):
             yield PastCall(string(item["call_id"]), BUILTINS[kind][0], item, BUILTINS[kind][1])
 
     def mark(self, reply: Sequence[JsonObject]) -> str:
-        ids = [string(item.get("id")) for item in reversed(reply)]
-        return next((item_id for item_id in ids if item_id and INVENTED not in item_id), "")
+        ids = (string(item.get("id")) for item in reversed(reply) if self.is_reply(item) and not is_invented(item))
+        return next(filter(None, ids), "")
 
     def add_note(self, position: int, note: str) -> None:
         self.items.insert(position, {"role": "user", "content": note})
 
-    def splice(self, span: slice, items: list[JsonObject]) -> None:
-        # Some clients put each output straight after its call, so the rest of the reply's calls come later.
-        restored = {call.id for item in items for call in self.calls(item)}
-        end = span.stop
-        while end < len(self.items) and not self.items[end].get("role") and self.items[end].get("type") != "reasoning":
-            end += 1
-        rest = [i for i in self.items[span.stop : end] if not any(call.id in restored for call in self.calls(i))]
-        super().splice(slice(span.start, end), items + rest)
+    def gather(self, span: slice, real: Sequence[JsonObject]) -> slice:
+        # Hosted tools' outputs stand among a reply's items, and some clients put each output straight after its call.
+        ids, calls = {string(item.get("id")) for item in real} - {""}, self.unanswered(real).keys()
+        elsewhere = calls - self.unanswered(self.items[span]).keys()
+        start = span.start
+        while start > self.inherited and string(self.items[start - 1].get("id")) in ids:
+            start -= 1
+        own, outputs = self.items[start : span.stop], []
+        for item in self.items[span.stop :]:
+            call_id, is_call = string(item.get("call_id")), self.is_reply(item)
+            if string(item.get("id")) in ids or (is_call and call_id in elsewhere):
+                own.append(item)
+                elsewhere.discard(call_id)
+            elif not is_call and call_id in calls:
+                outputs.append(item)
+            else:
+                break
+        self.items[start : start + len(own) + len(outputs)] = own + outputs
+        return slice(start, start + len(own))
+
+    def hide(self, hidden: Mapping[str, Collection[str]]) -> None:
+        deferred = {f"{name}.{name}": keys for name, keys in hidden.items()}  # such a tool is its own namespace
+        super().hide({**deferred, **hidden})
 
 
 class ResponsesRequest(Request):
     history_type = ResponsesHistory
+    history: ResponsesHistory
     limit_fields = ("max_output_tokens",)
 
     def __init__(self, body: bytes) -> None:
@@ -90,9 +131,9 @@ class ResponsesRequest(Request):
         return described | {"parameters": tool.schema or {"type": "object"}, "strict": False}
 
     def find_late_tools(self) -> None:
-        if not (self.history.changed or _TOOL_ITEM.search(self.history.raw)):
+        if self.history.kinds.isdisjoint(_TOOL_ITEMS):
             return
-        for item in self.history.items:
+        for item in self.history.items[self.history.inherited :]:
             if item.get("type") in ("tool_search_output", "additional_tools"):
                 self._add(item.get("tools"))
             elif item.get("type") == "configuration_update":
@@ -106,7 +147,9 @@ class ResponsesRequest(Request):
         if offer.shown and self.value("conversation"):
             why = "the upstream would keep the calls that were withheld. Use `previous_response_id`"
             raise unsupported("`conversation` together with tools", why)
-        self.hosted_shell = any(map(_is_hosted_shell, offer.definitions))
+        hosted = any(map(_is_hosted_shell, offer.definitions + self.late_tools))
+        self.hosted_shell = hosted and not ("shell" in offer.shown and offer.shown["shell"].kind == "builtin")
+        self.late_as_given = [dumps(tool) for tool in self.late_tools]  # before the policy rewrites them
         super().accept(offer)
 
     def read_terms(self) -> Terms:
@@ -143,9 +186,8 @@ class ResponsesRequest(Request):
 
 
 def _is_hosted_shell(definition: JsonObject) -> bool:
-    return definition.get("type") == "shell" and string(member(definition, "environment", "type")).startswith(
-        "container"
-    )
+    in_container = string(member(definition, "environment", "type")).startswith("container")
+    return definition.get("type") == "shell" and in_container
 
 
 def _chosen(choice: JsonObject) -> str:

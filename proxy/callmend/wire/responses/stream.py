@@ -44,7 +44,8 @@ class ResponsesStream(PartStream):
             raise reported(value.get("error") or {key: value.get(key) for key in ("code", "message", "param")})
         if not kind.isprintable():
             return
-        event = event if "type" in value else event.but({"type": kind})
+        if value.get("type") != kind:
+            event = event.but({"type": kind})
         if kind == "response.output_text.delta":
             if (part := self._find(value)) and part.kind == "text":
                 self.pass_text(part, _content_index(value), string(value.get("delta")), event)
@@ -93,6 +94,8 @@ class ResponsesStream(PartStream):
         self.pass_on(part, event)
 
     def _find(self, value: JsonObject, or_latest: bool = True) -> Part | None:
+        if type(name := value.get("item_id")) is str and name in self._by_key:
+            return self._by_key[name]
         for key in _keys(value):
             if key in self._by_key:
                 return self._by_key[key]
