@@ -62,6 +62,9 @@ class Shop(ExitStack):
     def runs(self, ref):
         return self.ledger.read_text().split().count(ref)
 
+    def counted(self, tool):
+        return sum(replica.metric("callmend_tool_calls_total", tool=tool) for replica in self.replicas)
+
     def queue(self, user):
         return [approval for approval in self.proxy.admin("approvals").json()["data"] if approval["user"] == user]
 
@@ -73,6 +76,6 @@ class Shop(ExitStack):
 
     def entries(self, user):
         """Oldest first."""
-        for replica in self.replicas:
+        for replica in self.replicas:  # asking makes each one write what it has, so the last answer has it all
             found = replica.admin("calls").json()["data"]
         return sorted((entry for entry in found if entry["user"] == user), key=lambda entry: entry["at"])

@@ -2,10 +2,12 @@
 
 import json
 from concurrent.futures import wait
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
-from tests.support.application import Application, Route
+from tests.support.application import ROUTES, Application, Route, request_for
 from tests.support.model import GAVE_UP, Raw
 from tests.support.proxy import Proxy, eventually
 from tests.support.replies import Says, calls, new_id
@@ -31,6 +33,22 @@ def test_promise_11_a_call_waits_and_is_released_by_another_replica(shop, model,
     assert (entry["outcome"], entry["approval"], entry["approver"]) == ("repaired", "approved", "pat")
 
 
+def test_a_retry_takes_over_the_waiting_call_and_its_entry(shop, model, route):
+    model.play(Says(calls=[EMAIL]))
+    user, counted = new_id("user-"), shop.counted("send_email")
+    request = request_for(route.api, [{"role": "user", "content": "Go."}], CLIENT_TOOLS) | {"stream": route.stream}
+    body = json.dumps(request).encode()
+    with closing(HTTPConnection("127.0.0.1", shop.proxy.port)) as impatient:
+        impatient.request("POST", route.path, body, {"x-callmend-user": user})
+        approval = shop.awaited(user)
+    assert eventually(lambda: shop.entries(user))[0]["reason"] == "client_left"
+    shop.decide(approval)
+    retried = shop.replicas[1].http.post(route.path, content=body, headers={"x-callmend-user": user})
+    assert ("ann@example.com" in retried.text, len(model.requests)) == (True, 1)
+    assert [(entry["outcome"], entry["approval"]) for entry in shop.entries(user)] == [("valid", "approved")]
+    assert shop.counted("send_email") == counted + 1
+
+
 def test_a_denials_reason_reaches_the_model(shop, model, route):
     model.play(otherwise=once(EMAIL))
     app = shop.app(route)
@@ -41,9 +59,8 @@ def test_a_denials_reason_reaches_the_model(shop, model, route):
     assert shop.decide(approval).status_code in (404, 409)
 
 
+@pytest.mark.parametrize("route", [route for route in ROUTES if route.stream], ids=str)
 def test_a_waiting_stream_is_kept_alive(shop, model, route):
-    if not route.stream:
-        pytest.skip("a plain response cannot be kept alive")
     model.play(Says(calls=[EMAIL]))
     app = shop.app(route, timeout=1.5)
     asked = shop.background.submit(app.say)

@@ -18,16 +18,7 @@ def ref():
 
 def charging(ref, name="charge", **more):
     """Like a real model, it words the call differently each time that it is asked."""
-
-    def reply(received):
-        if received.results:
-            return Says("Charged.")
-        return calls(
-            name, {"ref": ref, "fail": False, **more} | ({} if more else {"until": f"/{'.' + '/.' * next(tries)}"})
-        )
-
-    tries = iter(range(1000))
-    return reply
+    return lambda asked: Says("Charged.") if asked.results else calls(name, {"ref": ref, "memo": new_id("m"), **more})
 
 
 def test_promise_12_the_same_write_again_in_a_turn_gets_its_recorded_result(shop, model, route, ref):
@@ -39,7 +30,7 @@ def test_promise_12_the_same_write_again_in_a_turn_gets_its_recorded_result(shop
 
 
 def test_promise_12_an_sdks_retry_after_a_429_runs_nothing_twice(shop, model, route, ref):
-    model.play(charging(ref), error(429, "Slow down.", {"retry-after-ms": "1"}), otherwise=charging(ref, fail=False))
+    model.play(charging(ref), error(429, "Slow down.", {"retry-after-ms": "1"}), otherwise=charging(ref))
     app = shop.app(route, max_retries=2)
     seen = app.say()
     if route.stream:  # no SDK repeats a stream that has begun, so the application does

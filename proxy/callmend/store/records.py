@@ -89,7 +89,7 @@ def _schema(text: bytes) -> Json:
 def _stage(entry: Entry) -> int:
     """How far the call had come. Copies arrive in any order from replicas whose clocks differ, so this orders them."""
     if not entry.execution:
-        return 0 if entry.approval == "pending" else 1
+        return 0 if entry.outcome == "withheld" else 1
     return 2 if entry.execution == "unknown" and entry.result is None else 3
 
 

@@ -1,6 +1,7 @@
 """The approval queue. An approval is bound to a caller, a user, a tool and its exact arguments, and is used once."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -65,8 +66,10 @@ class Held:
         return Swap(self.key, self.stored, dumps(approval) if approval else None, left)
 
 
-async def everything(state: State) -> list[Held]:
-    found = [Held.read(key, stored) for key, stored in (await state.scan(GROUP)).items()]
+async def everything(state: State, known: Iterable[Held] = ()) -> list[Held]:
+    """Those that are `known`, and have not changed, are not parsed again."""
+    parsed = {(held.key, held.stored): held for held in known}
+    found = [parsed.get(pair) or Held.read(*pair) for pair in (await state.scan(GROUP)).items()]
     return sorted(found, key=lambda held: held.approval.created)
 
 

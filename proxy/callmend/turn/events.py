@@ -65,6 +65,6 @@ class Observer(Protocol):
         """Counts, logs and stores a call. Happens once for each."""
 
     def amend(self, entry: Entry) -> None:
-        """Replaces a recorded entry whose approval was given, and whose tool was run, after its request ended."""
+        """Replaces a recorded entry whose approval was answered after its own request had ended."""
 
     def reasked(self, reask: Reask) -> None: ...

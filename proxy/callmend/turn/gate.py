@@ -19,6 +19,8 @@ from callmend.turn.lease import lease
 from callmend.turn.running import POLL_SECONDS, Run, write_key
 from callmend.turn.state import Swap, Take
 
+_SLOWEST_POLL = 0.5  # people take their time, and thousands of requests may be waiting for them
+
 Needs = list[tuple[Item, str]]  # calls that need approval, with the key of each
 
 
@@ -48,7 +50,7 @@ class Gate:
 
     async def enter(self, wait: float, journalled: bool = False) -> None:
         """`journalled`: the journal already has this batch as waiting."""
-        deadline = time.monotonic() + wait
+        deadline, pause = time.monotonic() + wait, POLL_SECONDS
         async with AsyncExitStack() as leases:
             if not self._late and any(item.runs_once and item.verdict.action == "approve" for item in self._items):
                 await leases.enter_async_context(lease(self._services.state, self._turn))
@@ -67,7 +69,8 @@ class Gate:
                 elif time.monotonic() >= deadline:
                     self._leave_pending(needs)
                 else:
-                    await asyncio.sleep(POLL_SECONDS)
+                    await asyncio.sleep(min(pause, deadline - time.monotonic()))
+                    pause = min(pause * 1.1, _SLOWEST_POLL)
 
     async def _look(self) -> tuple[list[Item], Needs, dict[str, Held]]:
         """The calls that have not been made in this turn, and the state of the approvals that they need."""

@@ -35,6 +35,7 @@ class Checkpoint:
     conversation: str
     passed: bool
     answered: bool = False
+    entries: list[str] = field(default_factory=list)  # the audit entries of that reply's calls
 
 
 class Superseded(Exception):

@@ -27,11 +27,12 @@ _NO_LONGER = wording.denied("It was approved, but the policy no longer lets it r
 async def run_approved(services: Services, policy: Callable[[], Policy]) -> None:
     """Never returns. Every worker may run this: the claim decides which of them runs a tool."""
     busy: dict[str, asyncio.Task[None]] = {}
+    queue: list[Held] = []
     while True:
         await asyncio.sleep(_SECONDS)
         busy = {turn: task for turn, task in busy.items() if not task.done()}
         with suppress(StoreError):
-            queue = await everything(services.state) if policy().executions else []
+            queue = await everything(services.state, queue) if policy().executions else []
             waiting = {held.approval.turn for held in queue if held.approval.status == "pending"}
             for held in queue:
                 turn, unfinished = held.approval.turn, held.approval.unfinished

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from callmend.calls import Verdict
@@ -102,7 +103,15 @@ class Turn:
             if not call_id or call_id in items:
                 call_id = self._conversation.new_call_id(verdict.name)
             items[call_id] = new_item(verdict, call_id, self.progress.replies, self._context)
+        if self._resumed and self._was_waiting:
+            for item, entry_id in zip(items.values(), self._resumed.entries, strict=False):
+                item.entry.id = entry_id
         return list(items.values())
+
+    @property
+    def _was_waiting(self) -> bool:
+        """Whether an earlier try left this very batch waiting for approval, and has counted its calls."""
+        return self._resumed is not None and not self._resumed.passed
 
     def _has_steps(self, items: list[Item]) -> bool:
         if self.progress.steps < self._rulebook.policy.steps and time.monotonic() < self._deadline:
@@ -118,9 +127,9 @@ class Turn:
         repeated = self._is_repeated(items)
         try:
             if needs_store(items) and not repeated:
-                gate = Gate(items, self.progress.turn, self._context, self._services, self._journal, self._checkpoint)
-                journalled = self._resumed is not None and not self._resumed.passed
-                await gate.enter(min(self._patience, self._deadline - started), journalled)
+                checkpoint = partial(self._checkpoint, items)
+                gate = Gate(items, self.progress.turn, self._context, self._services, self._journal, checkpoint)
+                await gate.enter(min(self._patience, self._deadline - started), self._was_waiting)
                 if not gate.passed:
                     return False
             else:
@@ -228,13 +237,15 @@ class Turn:
             self._services.observer.reasked(reask)
 
     def _record(self, items: list[Item]) -> None:
+        observer = self._services.observer
         for item in items:
             item.entry.seconds = time.time() - item.entry.at
-            self._services.observer.record(item.entry)
+            (observer.amend if self._was_waiting else observer.record)(item.entry)
 
-    def _checkpoint(self, passed: bool, answered: bool = False) -> Checkpoint:
-        return Checkpoint(self.progress, self._conversation.snapshot(), passed, answered)
+    def _checkpoint(self, items: Sequence[Item], passed: bool, answered: bool = False) -> Checkpoint:
+        entries = [item.entry.id for item in items]
+        return Checkpoint(self.progress, self._conversation.snapshot(), passed, answered, entries)
 
     async def _mark_answered(self) -> None:
         if self._journal and self._journal.begun:
-            await self._journal.close(self._checkpoint(passed=True, answered=True))
+            await self._journal.close(self._checkpoint((), passed=True, answered=True))

@@ -34,7 +34,7 @@ def misbehave(how: str):
     return "x" * 1_000_000 if how == "huge" else object()
 
 
-def charge(ref: str, fail: bool = False, until: str = ""):
+def charge(ref: str, memo: str = "", fail: bool = False, until: str = ""):
     """With `until`, it goes on when that file exists."""
     _note(ref)
     if fail:
