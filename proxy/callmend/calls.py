@@ -10,6 +10,8 @@ MAX_ARGUMENT_BYTES = 16 * 1024 * 1024
 MAX_NESTING = 128
 
 Action = Literal["allow", "approve", "deny", "reask"]
+# `text` takes free text, seen as {"input": text}. `builtin` is defined by the provider and run by the client.
+Kind = Literal["function", "text", "builtin"]
 
 
 class ToolError(Exception):
@@ -34,8 +36,7 @@ class Tool:
     name: str
     schema: Json = None  # None takes any object
     description: str = ""
-    # `text` takes free text, seen as {"input": text}. `builtin` is defined by the provider and run by the client.
-    kind: Literal["function", "text", "builtin"] = "function"
+    kind: Kind = "function"
     strict: bool = False
     shaping: Shaping = Shaping()
 

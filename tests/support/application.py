@@ -1,11 +1,14 @@
 """An application that keeps its conversation as the official SDKs' guides do, over any of the six routes."""
 
 import json
+import ssl
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import anthropic
 import openai
+
+_TLS = ssl.create_default_context()  # shared, because making one takes longer than most tests
 
 
 class Route(NamedTuple):
@@ -66,8 +69,10 @@ class Application:
         headers = dict(headers) | ({"x-callmend-user": user} if user else {})
         options = {"api_key": key, "max_retries": 0, "timeout": 60, "default_headers": headers} | options
         if route.api == "messages":
+            options.setdefault("http_client", anthropic.DefaultHttpxClient(verify=_TLS))
             self.client = anthropic.Anthropic(base_url=url, **options)
         else:
+            options.setdefault("http_client", openai.DefaultHttpxClient(verify=_TLS))
             self.client = openai.OpenAI(base_url=f"{url}/v1", **options)
 
     def say(self, text="Go ahead.", **more):

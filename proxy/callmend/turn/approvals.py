@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from callmend.calls import Call, Caller, Result
-from callmend.jsontext import Json, JsonObject, dumps
+from callmend.jsontext import JsonObject, dumps
 from callmend.turn import wording
 from callmend.turn.events import Entry
 from callmend.turn.memory import MEMORY_SECONDS, outcome_key
@@ -21,7 +21,6 @@ class Unfinished:
     """What it takes to run a held batch after its request has ended."""
 
     caller: Caller
-    schemas: dict[str, Json]
     calls: list[Call]
     entries: list[Entry]
 

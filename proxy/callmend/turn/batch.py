@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from callmend.calls import Call, Result, Verdict
+from callmend.calls import Call, Result, Tool, Verdict
 from callmend.jsontext import dumps
 from callmend.policy.rulebook import Rulebook
 from callmend.policy.secrets import masked
@@ -64,7 +64,7 @@ class Item:
 
 async def judge(rulebook: Rulebook, calls: Sequence[Call], context: Context) -> list[Verdict]:
     if not rulebook.policy.has_hooks and sum(len(call.arguments) for call in calls) < _INLINE_BYTES:
-        return _without_echoes(rulebook.judge(calls, context.caller, context.model))
+        return rulebook.judge(calls, context.caller, context.model)
     loop = asyncio.get_running_loop()
 
     async def awaiting(awaitable: Awaitable[Any]) -> Any:
@@ -73,15 +73,7 @@ async def judge(rulebook: Rulebook, calls: Sequence[Call], context: Context) -> 
     def resolve(awaitable: Awaitable[Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(awaiting(awaitable), loop).result()
 
-    return _without_echoes(await asyncio.to_thread(rulebook.judge, calls, context.caller, context.model, resolve))
-
-
-def _without_echoes(verdicts: list[Verdict]) -> list[Verdict]:
-    """Some servers leave a call's markup in the text beside the call itself."""
-    if not any(verdict.call.written for verdict in verdicts):
-        return verdicts
-    native = [(v.name, v.arguments) for v in verdicts if v.call.written is None]
-    return [v for v in verdicts if v.call.written is None or (v.name, v.arguments) not in native]
+    return await asyncio.to_thread(rulebook.judge, calls, context.caller, context.model, resolve)
 
 
 def hold_to(terms: Terms, verdicts: list[Verdict]) -> None:
@@ -101,8 +93,9 @@ def hold_to(terms: Terms, verdicts: list[Verdict]) -> None:
         verdict.action, verdict.problems = "reask", (problem, *verdict.problems)
 
 
-def new_item(verdict: Verdict, call_id: str, attempt: int, context: Context) -> Item:
-    safe, tool = masked(verdict), verdict.tool
+def new_item(verdict: Verdict, tool: Tool | None, call_id: str, attempt: int, context: Context) -> Item:
+    """`tool` is as the request brought it, so that the entry can be judged again under another policy."""
+    safe = masked(verdict)
     entry = Entry(
         id=f"{time.time_ns() // 10**6:012x}{secrets.token_hex(6)}",  # rising, which keeps the store's index cheap
         at=time.time(),
@@ -117,6 +110,7 @@ def new_item(verdict: Verdict, call_id: str, attempt: int, context: Context) -> 
         offered=tool is not None,
         kind=tool.kind if tool else "function",
         schema=tool.schema if tool else None,
+        strict=tool is not None and tool.strict,
         call_id=call_id,
         raw_name=verdict.call.name,
         raw=safe.call.arguments,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from callmend.calls import Problem, Repair
+from callmend.calls import Kind, Problem, Repair
 from callmend.jsontext import Json, JsonObject
 
 Outcome = Literal["valid", "repaired", "reasked", "rejected", "withheld"]
@@ -24,8 +24,11 @@ class Entry:
     model: str
     tool: str
     offered: bool = True  # False when `tool` is a name that the model made up
-    kind: str = "function"
+    kind: Kind = "function"
     schema: Json = None  # the tool's schema as the request brought it
+    strict: bool = False
+    position: int = 1  # among the calls of its reply, from 1
+    part: int = 0  # among the calls that `raw` turned out to hold, from 0
     call_id: str = ""
     raw_name: str = ""
     raw: str = ""  # the arguments as the model wrote them

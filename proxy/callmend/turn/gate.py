@@ -144,8 +144,7 @@ class Gate:
     def _unfinished(self, item: Item) -> Unfinished | None:
         if item.verdict.execution is None:
             return None
-        schemas = {other.entry.tool: other.entry.schema for other in self._items}
-        return Unfinished(self._context.caller, schemas, source_calls(self._items), [i.entry for i in self._items])
+        return Unfinished(self._context.caller, source_calls(self._items), [i.entry for i in self._items])
 
     def _leave_pending(self, needs: Needs) -> None:
         for item, _ in needs:

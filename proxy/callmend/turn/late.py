@@ -57,7 +57,8 @@ async def _run(held: Held, unfinished: Unfinished, policy: Policy, services: Ser
     """Judges the batch again, since the policy may have changed. Returns why it did not run."""
     first = unfinished.entries[0]
     context = Context(first.request, first.api, unfinished.caller, first.model)
-    rulebook = policy.bind([Tool(name, schema) for name, schema in unfinished.schemas.items()])
+    tools = {e.tool: Tool(e.tool, e.schema, kind=e.kind, strict=e.strict) for e in unfinished.entries}
+    rulebook = policy.bind(list(tools.values()))
     verdicts = await judge(rulebook, unfinished.calls, context)
     if len(verdicts) != len(unfinished.entries):
         return _NO_LONGER

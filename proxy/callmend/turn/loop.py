@@ -98,11 +98,14 @@ class Turn:
 
     def _items(self, verdicts: list[Verdict]) -> list[Item]:
         items: dict[str, Item] = {}
-        for verdict in verdicts:
-            call_id = verdict.call.id
+        part = 0
+        for index, verdict in enumerate(verdicts):
+            call_id, tool = verdict.call.id, verdict.tool and self._rulebook.offered[verdict.name]
             if not call_id or call_id in items:
                 call_id = self._conversation.new_call_id(verdict.name)
-            items[call_id] = new_item(verdict, call_id, self.progress.replies, self._context)
+            item = items[call_id] = new_item(verdict, tool, call_id, self.progress.replies, self._context)
+            part = part + 1 if index and verdicts[index - 1].call is verdict.call else 0
+            item.entry.position, item.entry.part = index + 1, part
         if self._resumed and self._was_waiting:
             for item, entry_id in zip(items.values(), self._resumed.entries, strict=False):
                 item.entry.id = entry_id
