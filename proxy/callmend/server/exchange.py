@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from callmend.jsontext import Json, JsonObject, loads
+from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.server.http import Client
 from callmend.turn.conversation import Answer, Reply, Terms
 from callmend.upstream import Incoming, Outgoing, Upstream
@@ -67,6 +67,8 @@ class Exchange:
             self.headers = incoming.headers
             reply = await (self._read_events(incoming) if streams else self._read_body(incoming))
         except ApiError as error:
+            error.message = incoming.without_keys(error.message.encode(errors="replace")).decode()
+            error.native = loads(incoming.without_keys(dumps(error.native)))
             request = self._codec.request
             # Of several choices, the error does not say which one failed.
             if (fault := model_fault(error)) is None or not request.offer.shown or request.choices > 1:
@@ -159,5 +161,5 @@ def _refusal(incoming: Incoming, body: bytes, value: Json) -> ApiError:
 
 def _described(incoming: Incoming, body: bytes) -> str:
     kind = dict(incoming.headers).get(b"content-type", b"no content type").decode(errors="replace")
-    start = " ".join(body[:_QUOTED].decode(errors="replace").split())
+    start = " ".join(incoming.without_keys(body)[:_QUOTED].decode(errors="replace").split())
     return f"{kind}, starting {start!r}" if body else "an empty body"

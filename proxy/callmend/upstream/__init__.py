@@ -26,6 +26,9 @@ class Incoming(Protocol):
 
     def chunks(self) -> AsyncIterator[bytes]: ...
 
+    def without_keys(self, data: bytes) -> bytes:
+        """Some servers quote the key in an error, whatever its status."""
+
     async def drain(self) -> None:
         """After a stream's last event: waits a moment for its end, so that the connection can be used again."""
 

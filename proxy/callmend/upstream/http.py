@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import suppress
 
 import aiohttp
@@ -17,6 +17,7 @@ _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # under the 5 after which many servers close a connection
 _DRAIN_SECONDS = 0.05
 _SHORTEST_KEY = 8  # below that it is a local server's placeholder, and may be part of any word
+_KEY_NAME = re.compile("key|token|secret|sig|code", re.IGNORECASE)  # of a query parameter
 _NOT_PASSED_ON = frozenset(
     b"connection keep-alive transfer-encoding trailer upgrade proxy-authenticate content-length content-encoding "
     b"date server set-cookie alt-svc strict-transport-security etag content-md5".split()
@@ -32,6 +33,7 @@ class HttpUpstream:
         self._base = f"{self.name}{path}"
         self._azure_base = self.name + re.sub(r"(/openai)?(/v1)?$", "", path, count=1)
         self._query, self._key, self._silence = parsed.raw_query_string, key, silence
+        self._query_keys = [value for name, value in parsed.query.items() if _KEY_NAME.search(name)]
         self._is_azure = (parsed.host or "").endswith(".azure.com")
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
@@ -74,15 +76,10 @@ class HttpUpstream:
             return bad_upstream(f"{self.name} cannot be reached: {error.os_error}", "upstream_unreachable")
         return bad_upstream(f"{self.name} broke off its answer ({type(error).__name__})", "upstream_closed")
 
-    async def without_key(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Some servers quote the key that they refuse."""
-        key, held = (self._key or "").encode(), b""
-        async for chunk in chunks:
-            held = (held + chunk).replace(key, b"***") if len(key) >= _SHORTEST_KEY else held + chunk
-            cut = max(0, len(held) - len(key))
-            yield held[:cut]
-            held = held[cut:]
-        yield held
+    def keys(self, headers: Mapping[str, str]) -> list[bytes]:
+        """Those of a request that was sent with these headers."""
+        sent = [headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in headers]
+        return [key.encode(errors="replace") for key in (*sent, *self._query_keys) if len(key) >= _SHORTEST_KEY]
 
     def _headers(self, request: Outgoing) -> dict[str, str]:
         if self._key is None:
@@ -107,7 +104,24 @@ class HttpIncoming:
         ]
 
     def chunks(self) -> AsyncIterator[bytes]:
-        return self._chunks() if self.status < 400 else self._upstream.without_key(self._chunks())
+        return self._chunks() if self.status < 400 else self._refusal()
+
+    def without_keys(self, data: bytes) -> bytes:
+        for key in self._keys():
+            data = data.replace(key, b"***")
+        return data
+
+    def _keys(self) -> list[bytes]:
+        return self._upstream.keys(self._response.request_info.headers)
+
+    async def _refusal(self) -> AsyncIterator[bytes]:
+        held, longest = b"", max(map(len, self._keys()), default=0)
+        async for chunk in self._chunks():
+            held = self.without_keys(held + chunk)
+            cut = max(0, len(held) - longest)
+            yield held[:cut]
+            held = held[cut:]
+        yield held
 
     async def _chunks(self) -> AsyncIterator[bytes]:
         content = self._response.content
