@@ -37,7 +37,7 @@ async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIter
         store = await open_store(options.store, Retention(config.audit.keep, config.audit.entries))
         stack.push_async_callback(store.close)
         recorder, executor, upstreams = Recorder(store), Executor(), Upstreams(config)
-        for close in (recorder.flush, executor.close, upstreams.close):
+        for close in (recorder.close, executor.close, upstreams.close):
             stack.push_async_callback(close)
         policies = Reloader(options, config, loaded, executor, recorder.metrics)
         await policies.discover()
