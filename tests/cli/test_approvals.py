@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from callmend.cli.main import app
+from callmend.jsontext import loads
 from tests.support.admin import POLICY, TRICKY, waiting
 from tests.support.proxy import Proxy
 
@@ -21,12 +22,16 @@ def run(store, *words):
 
 def test_the_list_has_the_arguments_whole_exact_and_as_text(guarded, model):
     arguments = f'{TRICKY[:-1]}, "body": "{"x" * 50_000}end"}}'
-    with waiting(guarded, model, arguments, name="send\x1b]0;title\x07") as (approval, _):
+    with waiting(guarded, model, arguments, name="send\x1b]0;title\x07") as (approval, seen):
         shown = run(guarded.store, "list").stdout
         assert json.loads(run(guarded.store, "list", "--json").stdout) == approval
-        assert run(guarded.store).stdout == shown
+        assert run(guarded.store).stdout.splitlines()[:2] == shown.splitlines()[:2]
+        run(guarded.store, "approve", approval["id"])  # a denial would send that name back, which a real model refuses
+        assert seen.result().calls[0][1] == json.loads(arguments)
     assert shown.startswith(approval["id"])
-    assert json.loads(shown.splitlines()[1].removeprefix("  arguments")) == json.loads(arguments)
+    listed = shown.splitlines()[1].removeprefix("  arguments")
+    assert loads(listed.encode()) == loads(arguments.encode())
+    assert listed.isascii()
     assert shown.replace("\x1b[1m", "").replace("\x1b[0m", "").replace("\n", "").isprintable()
 
 

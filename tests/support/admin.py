@@ -1,7 +1,11 @@
-"""A policy with a call that needs approval, and a request that waits for one."""
+"""A policy with a call that needs approval, a request that waits for one, and a browser for the dashboard."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.support.application import Application, Route, tool
 from tests.support.proxy import eventually
@@ -19,8 +23,8 @@ CHAT = Route("chat", stream=False)
 
 # Arguments that a careless display would show as something else.
 TRICKY = (
-    '{"to": "<img src=x onerror=alert(1)>\\u001b[2J\\u202egpj.exe\\u200b",'
-    ' "account": 9007199254740993, "amount": 0.1234567890123456}'
+    '{"to": "<img src=x onerror=alert(1)>\\u001b[2J\\u202egpj.exe\\u200b\\u3164\\udb40\\udd00",'
+    ' "account": 9007199254740993, "amount": 0.12345678901234567890123}'
 )
 
 
@@ -36,3 +40,12 @@ def waiting(proxy, model, arguments, name="send", user="ann"):
             yield approval, seen
         finally:
             proxy.admin(f"approvals/{approval['id']}", {"decision": "deny"})
+
+
+@contextmanager
+def chromium():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
+        yield browser

@@ -52,7 +52,7 @@ class Recorder:
         _guarded(lambda event: self._enqueue(tally(event, searchable(event.model))), reask)
 
     async def run(self) -> None:
-        """Writes batches and prunes the store until cancelled. Follow it with `flush()`."""
+        """Writes batches and prunes the store until cancelled. Follow it with `close()`."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._prune())
             while True:
@@ -74,6 +74,13 @@ class Recorder:
             if not self._queue:
                 self._waiting.clear()
                 self._overflowing = False
+
+    async def close(self) -> None:
+        """The last flush. The counters end with the process, so the log has what an outage keeps from being written."""
+        await self.flush()
+        if lost := sum(isinstance(item, Packed) for item in self._queue):
+            log.error("Audit entries lost at shutdown, since the store is unavailable: %d.", lost)
+            self.metrics.audit_lost(lost)
 
     def _keep(self, entry: Entry) -> None:
         _guarded(_log, entry)

@@ -1,12 +1,12 @@
 """Announces a new approval to a webhook, in a form that Slack accepts."""
 
 import html
-import json
 import logging
 
 import aiohttp
 
 from callmend.jsontext import dumps
+from callmend.observe.terminal import printable, printable_json
 from callmend.turn.approvals import Approval
 
 log = logging.getLogger("callmend")
@@ -16,12 +16,12 @@ _SHOWN = 2500  # Slack takes 3,000 characters in a block
 
 
 def message(approval: Approval) -> bytes:
-    arguments = json.dumps(approval.arguments, ensure_ascii=False)
+    arguments = printable_json(approval.arguments)
     if len(arguments) > _SHOWN:
         arguments = f"{arguments[:_SHOWN]}… (cut: see all of it in the queue before you approve)"
     who = approval.caller + (f" for {approval.user}" if approval.user else "")
     lines = [
-        f"{approval.tool[:200]} needs approval ({who[:200]})",
+        f"{printable(approval.tool, 200)} needs approval ({printable(who, 200)})",
         arguments,
         f"callmend approvals approve {approval.id}",
     ]
