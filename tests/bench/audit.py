@@ -1,4 +1,4 @@
-"""What recording a call costs, and how fast a full audit record answers.
+"""What recording a call costs, and how fast a full audit record answers: in code, commands and the dashboard.
 
 python -m tests.bench.audit [--entries 1000000] [--redis] [--random-ids]
 """
@@ -12,14 +12,17 @@ import subprocess
 import sysconfig
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from callmend.calls import Problem, Repair
 from callmend.observe.recorder import Recorder
 from callmend.store import Filter, Retention, open_store
 from callmend.turn.state import Swap
+from tests.support.admin import chromium
 from tests.support.entries import add, entry
+from tests.support.model import Model
+from tests.support.proxy import ADMIN_TOKEN, Proxy
 from tests.support.redis import RedisServer
 
 DAY = 86400
@@ -58,10 +61,16 @@ def call(at, random_ids):
     )
 
 
-async def timed(label, awaitable):
+@contextmanager
+def stopwatch(label):
     start = time.perf_counter()
-    await awaitable
+    yield
     print(f"{label:46}{(time.perf_counter() - start) * 1000:9.1f} ms")
+
+
+async def timed(label, awaitable):
+    with stopwatch(label):
+        await awaitable
 
 
 async def recording(store, label, random_ids):
@@ -109,6 +118,26 @@ async def queries(store, location):
         await timed(f"callmend {command}", asyncio.to_thread(subprocess.run, words, check=True, capture_output=True))
 
 
+def dashboard(folder, location, entries):
+    """Each request that the page makes, and then the page itself until it has drawn everything."""
+    config = f"audit: {{entries: {entries}}}"
+    with closing(Model()) as model, Proxy(folder, model.url, store=location, config=config) as proxy:
+        periods = [f"totals?seconds={seconds}" for seconds in (900, 3600, DAY, 7 * DAY, 30 * DAY)]
+        filters = ("", "&outcome=rejected", "&user=absent", "&request=absent", "&tool=tool_number_39")
+        for path in ("approvals", *periods, *(f"calls?limit=25{where}" for where in filters)):
+            with stopwatch(path):
+                proxy.admin(path).raise_for_status()
+        with chromium() as browser:
+            page = browser.new_page()
+            page.goto(f"{proxy.url}/healthz")  # so that the browser's own start is not timed
+            with stopwatch("the page, in Chromium"):
+                page.goto(f"{proxy.url}/admin#token={ADMIN_TOKEN}")
+                page.wait_for_selector("main:has(#tools tr):has(#list li)")
+            with stopwatch("the page, changed to 30 days"):
+                page.select_option("#period", str(30 * DAY))
+                page.wait_for_selector(".bars > :nth-child(31):last-child", state="attached")
+
+
 async def main(location, options):
     store = await open_store(location, Retention(entries=options.entries))
     await state(store)
@@ -135,6 +164,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         file = Path(folder, "store.db")
         server = options.redis and stack.enter_context(RedisServer(folder))
-        asyncio.run(main(server.url if server else str(file), options))
+        location = server.url if server else str(file)
+        asyncio.run(main(location, options))
         size = server.client().info("memory")["used_memory"] if server else file.stat().st_size
         print(f"{'size':46}{size / options.entries:9.0f} bytes an entry")
+        dashboard(folder, location, options.entries)

@@ -18,10 +18,10 @@ export async function refreshApprovals() {
   for (const approval of data) if (!cards.has(approval.id)) cards.set(approval.id, newCard(approval));
   const pending = new Set(data.map((approval) => approval.id));
   for (const [id, card] of cards) {
-    if (pending.has(id) || card.controls.disabled && !card.settled) continue;
-    if (!card.settled) settle(card, "withheld", "No longer pending: it was answered elsewhere, or it expired.");
+    const gone = !pending.has(id) && !card.controls.disabled;
+    if (gone) settle(card, "withheld", "No longer pending: it was answered elsewhere, or it expired.");
     // An answered card keeps its place for a while, so that a second click cannot land on the next one.
-    if (Date.now() > card.settled + LINGER_MS && !queue.matches(":hover")) {
+    if (card.settled && Date.now() > card.settled + LINGER_MS && !queue.matches(":hover")) {
       card.node.remove();
       cards.delete(id);
     }
@@ -38,7 +38,7 @@ function count() {
 }
 
 function newCard(approval) {
-  const reason = el("input", { maxLength: 2000, ariaLabel: "Reason", placeholder: "Reason (a denial's goes to the model)" });
+  const reason = el("input", { maxLength: 2000, ariaLabel: "Reason", placeholder: "Why deny? The model is told" });
   const button = (name, decision, text) => el(name, { onclick: () => decide(card, approval, decision, reason.value) }, text);
   const controls = el("fieldset", reason, button("button", "deny", "Deny"), button("button.primary", "approve", "Approve"));
   const status = el("p.status", { role: "status", tabIndex: -1 });

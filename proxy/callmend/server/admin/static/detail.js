@@ -1,7 +1,7 @@
 // One call: before and after, why, and the other calls of its request.
 
 import { get } from "./api.js";
-import { diff, tokens } from "./diff.js";
+import { diff, laidOut, tokens } from "./diff.js";
 import { $, el, fill, foreign } from "./dom.js";
 import { oneLine, write } from "./json.js";
 import { badge, code, facts, json, passed, story } from "./parts.js";
@@ -46,14 +46,16 @@ function show(call, kin) {
 
 function beforeAndAfter(call) {
   const text = call.kind === "text" && typeof call.arguments?.input === "string";
-  const before = call.written ?? `${call.raw_name} ${call.raw}`;
+  const asWritten = text || call.arguments === null || call.raw.includes("\n");
+  const before = call.written ?? `${call.raw_name} ${asWritten ? call.raw : laidOut(call.raw)}`;
   const pane = (title, body) => el("section", el("h3", title), body);
   if (call.arguments === null) {
     const none = el("p.note", "Nothing: the call could not be read.");
     return el("div.diff", pane("The model wrote", code(tokens(before))), pane("Passed on", none));
   }
   const [written, used] = diff(before, `${call.tool} ${text ? call.arguments.input : write(call.arguments)}`);
-  const fate = call.execution && call.execution !== "skipped" ? "Executed" : passed(call) ? "Passed on" : "Read as this, and not passed on";
+  const ran = call.execution && call.execution !== "skipped";
+  const fate = ran ? "Executed" : passed(call) && !call.execution ? "Passed on" : "Read as this, and not passed on";
   return el("div.diff", pane("The model wrote", code(written, "del")), pane(fate, code(used, "ins")));
 }
 
@@ -72,7 +74,7 @@ function decision(call) {
     Verdict: call.action,
     "Deciding rule": call.rule ? el("code", call.rule) : call.problems.length ? "none: the call is invalid" : "none",
     Reason: call.reason,
-    Why: !call.problems.length && call.message,
+    Why: !call.problems.length && !call.execution && call.message,
     "Shadow verdict": call.shadow,
     Approval: call.approval + (call.approver && ` by ${call.approver}`),
     Execution: call.execution,
@@ -88,7 +90,7 @@ function relative(other, call, kin) {
 function source(call) {
   return facts({
     Time: moment(call.at, { dateStyle: "medium", timeStyle: "medium" }),
-    Took: call.seconds < 1 ? `${(call.seconds * 1000).toFixed(1)} ms` : `${call.seconds.toFixed(1)} s`,
+    Took: call.seconds < 1 ? `${Math.ceil(call.seconds * 1000)} ms` : `${call.seconds.toFixed(1)} s`,
     Model: call.model,
     API: call.api,
     Caller: call.caller,

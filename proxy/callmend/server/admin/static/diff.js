@@ -5,6 +5,20 @@ const MOST_PAIRS = 4_000_000; // past this, all between the first and the last c
 
 export const tokens = (text) => (text.match(TOKEN) ?? []).map((token) => ({ text: token, changed: false }));
 
+/** One line of something like JSON, broken and indented as `write` would do it. Only blanks outside strings change. */
+export function laidOut(line) {
+  let depth = 0;
+  const broken = (step) => `\n${"  ".repeat(Math.min((depth = Math.max(0, depth + step)), 20))}`;
+  const around = (part, index, parts) => {
+    const [before, after] = [parts[index - 1] ?? "", parts[index + 1] ?? ""];
+    if (/^[[{]$/.test(part)) return /^[\]}]$/.test(after) ? part : part + broken(1);
+    if (/^[\]}]$/.test(part)) return /^[[{]$/.test(before) ? part : broken(-1) + part;
+    if (/^[ \t]+$/.test(part) && (/^[[{,:]$/.test(before) || /^[\]}]$/.test(after))) return "";
+    return part === "," ? part + broken(0) : part === ":" ? ": " : part;
+  };
+  return (line.match(TOKEN) ?? []).map(around).join("").replace(/\n *\n/g, "\n");
+}
+
 /** The tokens of each text. */
 export function diff(before, after) {
   const sides = [tokens(before), tokens(after)];

@@ -25,4 +25,4 @@ export function write(value, margin = "\n") {
   return members.length ? open + inner + members.join(`,${inner}`) + margin + close : open + close;
 }
 
-export const oneLine = (value) => write(value).replace(/\n */g, " ");
+export const oneLine = (value) => write(value).replace(/(,?)\n */g, (_, comma) => comma && ", ");

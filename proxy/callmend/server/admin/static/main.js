@@ -14,6 +14,7 @@ let typing;
 /** Runs one part's work, and says on the page why it failed. */
 async function attempt(work) {
   const sent = token.get();
+  troubles.delete(loadOlder); // not repeated by itself, so it would never clear
   try {
     await work();
     troubles.delete(work);
@@ -22,7 +23,6 @@ async function attempt(work) {
     if (error.status !== 401) troubles.set(work, `${error.message} What you see may be out of date.`);
     else if (sent === token.get()) askForToken();
   }
-  troubles.delete(loadOlder); // not repeated by itself, so it would never clear
   fill($("trouble"), [...troubles.values()][0]);
 }
 

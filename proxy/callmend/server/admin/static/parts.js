@@ -24,7 +24,7 @@ export function facts(named) {
 /** What became of a call, in one line. */
 export function story(call) {
   const parts = call.problems.map(({ path, expected, got }) => `${path && `${path}: `}expected ${expected}, got ${got}`);
-  if (!parts.length && !passed(call)) parts.push(call.message || call.reason);
+  if (!parts.length && !passed(call) && !call.execution) parts.push(call.message || call.reason);
   parts.push([...new Set(call.repairs.map((repair) => repair.rule))].join(", "));
   if (call.shadow) parts.push(`shadow: ${call.shadow}`);
   if (call.approval === "approved") parts.push(`approved by ${call.approver}`);

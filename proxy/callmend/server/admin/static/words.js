@@ -12,8 +12,9 @@ export const sum = (counts) => Object.values(counts ?? {}).reduce((total, count)
 export const number = (count) => (count ?? 0).toLocaleString("en");
 export const several = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** Rounded down, so that only all of them is 100%. */
-export const share = (part, whole) => (whole ? `${Math.floor((1000 * (part ?? 0)) / whole) / 10}%` : "–");
+/** Only all of them is 100%. */
+export const share = (part = 0, whole) =>
+  part === whole ? (whole ? "100%" : "–") : `${Math.min(99.9, (100 * part) / whole).toFixed(1)}%`;
 
 export const moment = (seconds, parts) => new Date(seconds * 1000).toLocaleString(undefined, parts);
 export const DAY = { month: "short", day: "numeric" };
