@@ -1,0 +1,116 @@
+"""What reaches an HTTP upstream, what comes back from it, and where the proxy never connects."""
+
+import gzip
+import json
+
+import openai
+import pytest
+
+from callmend.upstream import Outgoing
+from callmend.upstream.http import HttpUpstream
+from tests.support.application import Application, request_for
+from tests.support.chat import BAD, REQUEST, ROOM_1, TOOLS, call, choice, whole
+from tests.support.model import GAVE_UP, Model, Raw
+from tests.support.replies import calls
+from tests.support.socketless import written
+
+LIMITS = {"x-ratelimit-remaining-requests": "59", "x-request-id": "req_1", "openai-processing-ms": "12"}
+
+
+@pytest.fixture(scope="module")
+def elsewhere():
+    """A second server, which nothing may reach."""
+    server = Model()
+    yield server
+    server.close()
+
+
+async def fetched(url, key=None, prefix="", query=""):
+    upstream = HttpUpstream(url, key, silence=30)
+    try:
+        incoming = await upstream.send(Outgoing("GET", prefix, "models", query, {}, anthropic=False), None)
+        return b"".join([chunk async for chunk in incoming.chunks()])
+    finally:
+        await upstream.close()
+
+
+def test_the_key_headers_and_query_go_with_every_attempt(proxy, model):
+    model.play(calls("book", BAD), calls("book", ROOM_1))
+    passed = {"authorization": "Bearer test-key", "openai-project": "proj_1", "x-title": "Desk", "user-agent": "mine"}
+    own = {"x-callmend-user": "ann", "cookie": "a=b", "proxy-authorization": "Basic YQ=="}
+    proxy.http.post("/v1/chat/completions?a=1&b=%2F+c", json=REQUEST, headers=passed | own)
+    assert [received.path for received in model.requests] == ["/v1/chat/completions?a=1&b=%2F+c"] * 2
+    for received in model.requests:
+        assert passed.items() <= received.headers.items()
+        assert not own.keys() & received.headers.keys()
+
+
+def test_azures_client_keeps_its_deployment_version_and_key(proxy, model):
+    model.play(calls("book", '{"room": 1}'))
+    settings = {"azure_endpoint": proxy.url, "api_key": "azure-key", "api_version": "2024-10-21"}
+    with openai.AzureOpenAI(**settings, azure_deployment="desk-4.1") as client:
+        reply = client.chat.completions.create(**REQUEST)
+    assert json.loads(reply.choices[0].message.tool_calls[0].function.arguments) == {"room": "1"}
+    [received] = model.requests
+    assert received.path == "/openai/deployments/desk-4.1/chat/completions?api-version=2024-10-21"
+    assert received.headers["api-key"] == "azure-key"
+
+
+@pytest.mark.parametrize(
+    ("base", "prefix", "path"),
+    [
+        ("", "", "/v1/models?b=2"),
+        ("/v1/", "", "/v1/models?b=2"),
+        ("/v1beta/openai?a=1", "", "/v1beta/openai/models?a=1&b=2"),
+        ("/openai/v1", "/openai/deployments/d", "/openai/deployments/d/models?b=2"),
+        ("/gateway/v1", "/openai/v1", "/gateway/openai/v1/models?b=2"),
+    ],
+)
+async def test_the_route_is_joined_to_the_base_url(model, base, prefix, path):
+    await fetched(model.url.removesuffix("/v1") + base, prefix=prefix, query="b=2")
+    assert model.requests[0].path == path
+
+
+@pytest.mark.parametrize(
+    ("key", "shown"), [("provider-key", b"Bad key *** for max_tokens."), ("x", b"Bad key provider-key for max_tokens.")]
+)
+async def test_its_own_key_is_blanked_in_an_error_and_a_placeholder_is_not(model, key, shown):
+    model.play(Raw([bytes([byte]) for byte in b"Bad key provider-key for max_tokens."], 401))
+    assert await fetched(model.url, key) == shown
+
+
+def test_rate_limit_headers_come_back_and_cookies_do_not(proxy, model, route):
+    reply = written(route, calls("book", ROOM_1))
+    model.play(Raw(reply.body, headers=reply.headers | LIMITS | {"set-cookie": "a=b"}))
+    request = request_for(route.api, REQUEST["messages"], TOOLS) | {"stream": route.stream}
+    answer = proxy.http.post(route.path, json=request)
+    assert ({name: answer.headers.get(name) for name in LIMITS}, answer.cookies) == (LIMITS, {})
+    proxy.http.post(route.path, json=request)
+    assert "cookie" not in model.requests[1].headers
+
+
+def test_a_compressed_reply_is_checked(proxy, model):
+    body = gzip.compress(json.dumps(whole(choice(call("book", BAD)))).encode())
+    model.play(Raw(body, headers={"content-type": "application/json", "content-encoding": "gzip"}))
+    assert proxy.http.post("/v1/chat/completions", json=REQUEST).json()["choices"][0]["message"]["content"] == GAVE_UP
+
+
+def test_a_request_cannot_name_another_upstream(proxy, model, elsewhere):
+    host = elsewhere.url.split("/")[2]
+    body = REQUEST | dict.fromkeys(("api_base", "base_url"), elsewhere.url)
+    answer = proxy.http.post("/v1/chat/completions", json=body, headers={"host": host, "x-forwarded-host": host})
+    assert (answer.status_code, len(model.requests), elsewhere.requests) == (200, 1, [])
+
+
+@pytest.mark.parametrize("status", [302, 307])
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/embeddings"])
+def test_a_redirect_is_neither_followed_nor_passed_on(proxy, model, elsewhere, status, path):
+    model.play(Raw(b"", status, {"location": f"{elsewhere.url}/chat/completions"}))
+    answer = proxy.http.post(path, json=REQUEST, follow_redirects=True)
+    assert (answer.status_code, "redirect" in answer.json()["error"]["message"], elsewhere.requests) == (502, True, [])
+
+
+def test_a_remote_reference_in_a_schema_is_not_fetched(proxy, model, route, elsewhere):
+    tools = [{"name": "book", "parameters": {"$ref": f"{elsewhere.url}/schema.json"}}]
+    failure = Application(proxy.url, route, tools).say().error
+    assert (failure.status_code, model.requests, elsewhere.requests) == (400, [], [])
