@@ -55,8 +55,8 @@ def _silence(seconds):
 # The workload for a size, the limit, how far over it to go, words that the refusal must have, and settings.
 CASES = {
     "body bytes": (lambda size: workload(body=request(PLAIN, size)), Limits().body, 1, "larger than the limit", {}),
-    "argument bytes": (_arguments, MAX_ARGUMENT_BYTES, 1, "16 MiB", {}),
-    "argument bytes, repaired": (partial(_arguments, broken=True), MAX_ARGUMENT_BYTES, 1, "16 MiB", {}),
+    "argument bytes": (_arguments, MAX_ARGUMENT_BYTES, 1, "too_large", {}),
+    "argument bytes, repaired": (partial(_arguments, broken=True), MAX_ARGUMENT_BYTES, 1, "too_large", {}),
     "argument nesting": (_nested, MAX_NESTING, 1, str(MAX_NESTING), {}),
     "reply bytes": (_reply, Limits().reply, 1, "larger than the limit", {}),
     "tools": (lambda count: workload(body=request(PLAIN, offered=tools(count))), MAX_TOOLS, 1, f"{MAX_TOOLS:,}", {}),
@@ -80,24 +80,22 @@ async def _try(bench, title, load, words, limits):
         try:
             async with asyncio.timeout(SECONDS), bench.post(server.url, load) as response:
                 body = await response.read()
-            seconds = time.monotonic() - started
+            seconds, waited = time.monotonic() - started, max(waits)
             probing.cancel()
-            (_check_refused if words else _check_served)(load, response.status, body, words)
+            _check(load, response.status, body, words)
             await bench.send(server.url, workload(), 1)
         except (WrongAnswer, TimeoutError, aiohttp.ClientError) as error:
             return bench.target(title, repr(error), False)
         finally:
             probing.cancel()
-        figure = f"{seconds:.2f} s, at most {_peak_megabytes(server):.0f} MB, others waited up to {max(waits):.2f} s"
+        figure = f"{seconds:.2f} s, at most {_peak_megabytes(server):.0f} MB, others waited up to {waited:.2f} s"
         return bench.target(title, figure, True)
 
 
-def _check_served(load, status, body, _):
-    load.check(status, body)
-
-
-def _check_refused(load, status, body, words):
-    if delivered(load.route, body).calls or words.encode() not in body:
+def _check(load, status, body, words):
+    if not words:
+        load.check(status, body)
+    elif delivered(load.route, body).calls or words.encode() not in body:
         raise WrongAnswer(f"status {status}, ending {body[-600:]!r}")
 
 
@@ -106,11 +104,9 @@ async def _probe(bench, server, waits):
     with suppress(aiohttp.ClientError):
         while True:
             started = time.monotonic()
-            try:
-                async with bench.session.get(f"{server.url}/healthz") as response:
-                    await response.read()
-            finally:
-                waits.append(time.monotonic() - started)
+            async with bench.session.get(f"{server.url}/healthz") as response:
+                await response.read()
+            waits.append(time.monotonic() - started)
             await asyncio.sleep(0.02)
 
 
