@@ -12,6 +12,8 @@ import tempfile
 from collections import Counter
 from contextlib import contextmanager
 
+import openai
+
 from tests.live.judge import APIS, ENDINGS, ERROR, INVALID, RIGHT, WRONG, attempt, client_for
 from tests.live.tasks import TASKS
 from tests.support.proxy import CALLMEND, environment
@@ -23,17 +25,26 @@ def read_options():
     parser = argparse.ArgumentParser(prog="python -m tests.live", description=__doc__.partition("\n")[0])
     add, env = parser.add_argument, os.environ.get
     add("--upstream", default=env("CALLMEND_UPSTREAM"), help="the server's base URL, or CALLMEND_UPSTREAM")
-    add("--model", default=env("CALLMEND_LIVE_MODEL"), help="or CALLMEND_LIVE_MODEL")
+    add("--model", default=env("CALLMEND_LIVE_MODEL"), help="or CALLMEND_LIVE_MODEL; default: the only one listed")
     add("--key", default=env("CALLMEND_LIVE_KEY", "none"), help="or CALLMEND_LIVE_KEY")
-    add("--api", nargs="+", choices=APIS, default=["chat"], help="default: chat")
+    add("--api", nargs="+", choices=APIS, default=list(APIS), help="default: all three")
     add("--task", nargs="+", choices=TASKS, default=list(TASKS), metavar="NAME", help="default: all")
     add("--stream", action="store_true")
     add("--max-tokens", type=int, default=1024)
     add("--temperature", type=float, help="default: the server's")
     options = parser.parse_args()
-    if not (options.upstream and options.model):
-        parser.error("name the server with --upstream or CALLMEND_UPSTREAM, and the model with --model")
+    if not options.upstream:
+        parser.error("name the server with --upstream or CALLMEND_UPSTREAM")
+    options.model = options.model or only_model(options)
     return options
+
+
+def only_model(options):
+    try:
+        names = [model.id for model in client_for("chat", options.upstream, options.key).models.list()]
+    except openai.APIError as error:
+        sys.exit(f"The server did not list its models: {error}")
+    return names[0] if len(names) == 1 else sys.exit(f"Choose a model with --model: {', '.join(names[:20])}")
 
 
 @contextmanager
@@ -84,8 +95,9 @@ def main():
     print("schema-valid: of the replies that held a call. right: of the tasks that have a right call.")
     if any(tally[INVALID] for label, tally in tallies.items() if label.endswith("callmend")):
         sys.exit("An invalid call came through callmend.")
-    if any(tally[ERROR] == len(options.task) for tally in tallies.values()):
-        sys.exit("Every request on one of the routes failed.")
+    served = [api for api in options.api if tallies[f"{api} direct"][ERROR] < len(options.task)]
+    if not served or any(tallies[f"{api} callmend"][ERROR] == len(options.task) for api in served):
+        sys.exit("Every request failed, on the server itself or on one of callmend's routes.")
 
 
 main()

@@ -45,5 +45,5 @@ def _open(settings: UpstreamConfig, config: Config) -> Upstream:
     if settings.litellm:
         from callmend.upstream.litellm import LiteLlmUpstream
 
-        return LiteLlmUpstream(settings.url, key, config.limits.silence)
+        return LiteLlmUpstream(settings.models, settings.url, key, config.limits.silence, config.limits.reply)
     return HttpUpstream(settings.url or "", key, config.limits.silence)
