@@ -40,6 +40,9 @@ class _Incoming:
                 raise bad_upstream("broke off its answer", "upstream_closed")
             yield piece
 
+    def without_keys(self, data):
+        return data
+
     async def close(self):
         pass
 
