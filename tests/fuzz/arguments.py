@@ -41,9 +41,12 @@ def agrees_with_the_standard_library(text):
     except (ValueError, ArithmeticError, RecursionError):
         return
     try:
-        assert read_json(f"/**/{text}").values == [expected]
+        values = read_json(f"/**/{text}").values
     except Unreadable as error:
-        assert error.problem.code not in ("bad_json", "truncated", "ambiguous_escape")
+        if error.problem.code in ("bad_json", "truncated", "ambiguous_escape"):
+            raise
+    else:
+        assert values == [expected]
 
 
 def fuzz(data):

@@ -9,7 +9,7 @@ import pytest
 from callmend import calls
 from callmend.calls import Call, Shaping, Tool
 from callmend.repair import rules, toolbox, walk
-from callmend.schema import patterns, problems, shapes
+from callmend.schema import document, patterns, problems, shapes
 
 PAGE = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text(encoding="utf-8")
 SCHEMA = json.loads(re.search(r"```json\n(.*?)\n```", PAGE, re.DOTALL)[1])
@@ -66,4 +66,8 @@ def test_limits():
         problems.MAX_PROBLEMS,
         walk.MAX_RECORDED,
         shapes.MAX_SHAPES,
+        walk.MAX_TRIES,
+        document.MAX_CHAIN,
+        document.MAX_UNEVALUATED,
+        patterns.MAX_LARGE,
     ]

@@ -68,6 +68,8 @@ def test_resolve(written, meant):
         ({"SQL": "a", "Sql": "b"}, "duplicate_key"),
         ({"sql": "s", "max_rows": None, "extra": None}, "unknown_argument"),
         ("", "missing"),
+        (r"{\n \"sql\": \"a\\nb\"}", {"sql": "a\nb"}),
+        (r"{\"sql\": \"a", "not_an_object"),
         ('{}{"sql": "s"}', {"sql": "s"}),
         ('{"sql": "s", "max_rows": 1}{"max_rows": "1", "sql": "s"}', {"sql": "s", "max_rows": 1}),
         ('{"sql": "a"}{"sql": "b"}', [{"sql": "a"}, {"sql": "b"}]),
@@ -106,7 +108,7 @@ def test_top_level(written, expected):
             {"a": 1, "b": 2},
         ),
         ({"type": "array"}, {}, "type"),
-        (False, {}, "schema"),
+        (False, {}, "type"),
     ],
 )
 def test_undeclared_arguments(schema, written, expected):

@@ -8,7 +8,7 @@ import pytest
 
 from callmend.calls import MAX_NESTING, Repair
 from callmend.repair.mend import mend
-from callmend.repair.walk import MAX_RECORDED
+from callmend.repair.walk import MAX_RECORDED, MAX_TRIES
 
 REASK = object()
 INT, NUM, STR, BOOL, NULL = ({"type": name} for name in ("integer", "number", "string", "boolean", "null"))
@@ -133,6 +133,25 @@ ROWS = [
     ({"dependentSchemas": {"a": record(b=INT)}}, {"a": 0, "b": "1"}, {"a": 0, "b": 1}),
     (INT | {"not": {"const": 3}}, "3", REASK),
     (array(INT) | {"uniqueItems": True}, [1, "1"], REASK),
+    # No change of type gets round a constraint.
+    ({"maximum": 5}, 6, REASK),
+    ({"pattern": "^a$"}, "b", REASK),
+    ({"minLength": 5}, "null", REASK),
+    ({"type": ["integer", "string"], "pattern": "^A"}, "6", REASK),
+    (union(NUM | {"maximum": 100}, STR), 500, REASK),
+    (union({"enum": [1, 2]}, STR), 3, REASK),
+    (union(STR | {"maxLength": 1}, array(STR)), "abc", REASK),
+    (union(array(INT), STR), ["a"], REASK),
+    (union({"const": "auto"}, INT), "5", 5),
+    (union({"enum": ["a"]}, array({"enum": ["a"]})), "A", "a"),
+    ({"type": ["string", "null"], "format": "date"}, "null", None),
+    (union(union({"not": {}}, STR), NULL), 5, "5"),
+    ({"enum": ["true", "false"]}, False, "false"),
+    ({"enum": [" ", ","]}, "\t", REASK),
+    *((array(STR), text, REASK) for text in ("ls -la", "a | b", "a.py b.py", "a@x.test b@x.test", "1 2")),
+    *((array(STR), text, [text]) for text in ("St. Louis", "a - b", "my notes.txt", "Route 66")),
+    (record(command=array(STR)), {"command": "git status"}, REASK),
+    (record(command=array(STR)), {"command": "ls"}, {"command": ["ls"]}),
 ]
 
 
@@ -170,6 +189,12 @@ def test_the_deepest_nesting_of_unions(leaf, mends, condition):
     for _ in range(MAX_NESTING - 1):
         written, delivered = {"next": written, "n": "1"}, {"next": delivered, "n": 1}
     assert mend(written, schema).arguments == (delivered if mends else None)
+
+
+def test_the_work_on_wide_unions_is_bounded():
+    schema = record(x=array(union(*({"const": n} for n in range(200)))))
+    assert mend({"x": ["7"] * 3}, schema).arguments == {"x": [7] * 3}
+    assert mend({"x": ["7"] * (MAX_TRIES // 200 + 1)}, schema).problems[0].code == "too_complex"
 
 
 def test_nesting_hidden_in_a_string_counts():

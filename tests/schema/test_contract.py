@@ -5,10 +5,13 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 
+from callmend.calls import Tool
 from callmend.repair.mend import mend
+from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
 from callmend.schema.contract import compile_contract
-from callmend.schema.patterns import MAX_BACKTRACKED
+from callmend.schema.document import MAX_UNEVALUATED
+from callmend.schema.patterns import MAX_BACKTRACKED, MAX_LARGE
 from callmend.schema.problems import MAX_PROBLEMS, explain
 
 INT, STR = {"type": "integer"}, {"type": "string"}
@@ -33,6 +36,9 @@ def problems(schema, value):
         ({"allOf": [{"$ref": "#/$defs/a"}], "nullable": True, "$defs": {"a": INT}}, None, "b"),
         ({"$ref": "#/components/a", "components": {"a": INT | {"nullable": True}}}, None, "b"),
         ({"type": "OBJECT", "properties": {"a": {"type": "STRING"}}}, {"a": ""}, {"a": 1}),
+        ({"type": ["STRING", "NULL"]}, None, 1),
+        ({"type": "dict", "properties": {"a": {"type": "float"}, "b": {"type": "any"}}}, {"a": 1, "b": 1}, {"a": ""}),
+        (DRAFT_7 | {"type": "object", "dependentRequired": 5}, {}, 1),
         ({"type": "object", "properties": [], "required": None, "description": 5}, {}, 1),
         ({"$schema": "http://json-schema.org/schema#", "required": ["a", "a"]}, {"a": 1}, {}),
         ({"const": {"nullable": True, "title": None}}, {"nullable": True, "title": None}, {}),
@@ -83,6 +89,47 @@ def test_a_pattern_that_cannot_be_decided_never_passes(schema, text):
 def test_a_broken_schema_names_the_tool_the_place_and_the_cause(schema, message):
     with pytest.raises(SchemaError, match=f'tool "tool" is broken: .*{message}'):
         mend({}, schema)
+
+
+def chain(length, link):
+    links = {f"a{n + 1}": link({"$ref": f"#/$defs/a{n}"}) for n in range(length)}
+    return {"properties": {"x": {"$ref": f"#/$defs/a{length}"}}, "$defs": {"a0": INT} | links}
+
+
+LINKS = [
+    lambda inner: {"allOf": [inner, inner]},
+    lambda inner: {"anyOf": [inner, inner]},
+    lambda inner: {"if": True, "then": inner},
+]
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_chains_of_subschemas(link):
+    assert mend({"x": 1}, chain(45, link)).arguments == {"x": 1}
+    assert mend({"x": "one"}, chain(45, link)).problems[0].path == "x"
+    with pytest.raises(SchemaError, match="subschemas are chained"):
+        mend({}, chain(2000, link))
+
+
+@pytest.mark.parametrize("cycle", [{"$ref": "#/properties/x"}, {"anyOf": [{"$ref": "#/properties/x"}]}])
+def test_a_cycle_of_references_ends(cycle):
+    assert mend({"x": "1"}, {"properties": {"x": INT | cycle}}).arguments == {"x": 1}
+
+
+def test_nested_unevaluated_keywords_are_limited():
+    schema = {}
+    for _ in range(MAX_UNEVALUATED):
+        schema = {"anyOf": [schema], "unevaluatedProperties": False}
+    assert mend({}, schema).arguments == {}
+    with pytest.raises(SchemaError, match="nested more than"):
+        mend({}, {"anyOf": [schema], "unevaluatedProperties": False})
+
+
+def test_large_patterns_are_limited_across_tools():
+    tools = [Tool(f"t{n}", {"properties": {"x": {"pattern": rf"^\p{{L}}{{1,20}}-{n}$"}}}) for n in range(MAX_LARGE + 1)]
+    assert Toolbox(tools[:-1]).validate("t0", {"x": "é-0"}) == ()
+    with pytest.raises(SchemaError, match="long counted repeats"):
+        Toolbox(tools)
 
 
 def test_a_reference_never_reads_a_file(tmp_path):

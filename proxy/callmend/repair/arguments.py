@@ -8,7 +8,7 @@ from callmend.calls import Problem, Repair, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.repair import rules
 from callmend.repair.names import Spellings, fold, tool_names
-from callmend.repair.oddities import conflict, tidy
+from callmend.repair.oddities import Tidier, conflict
 from callmend.repair.syntax import Survey, Unreadable, survey
 from callmend.repair.walk import MAX_RECORDED, Change, Walk, rename
 from callmend.schema.contract import compile_contract
@@ -63,6 +63,10 @@ class Checker:
         """The argument that `key` stands for, by its spelling or an alias."""
         return key if self.contract.knows(key) else self._alias(key) or self._spellings.find(key)
 
+    def is_expected(self, key: str) -> bool:
+        """Whether `key` is a sign that its object holds this tool's arguments."""
+        return bool(self.meant(key)) or key.lower() in _WRAPPERS or self._is_injected(key)
+
     def _mend(self, written: JsonObject, found: Survey) -> Checked:
         changes: list[Change] = []
         problems: list[Problem] = []
@@ -78,7 +82,7 @@ class Checker:
             found = survey(value)
         problems += explain(value, node)
         if found.oddities and not problems:
-            value = tidy(value, [node], (), changes, problems)
+            value = Tidier(changes, problems).tidy(value, [node])
         unchanged = not changes and len(value) == len(written)
         repairs = tuple(change.repair() for change in changes[:MAX_RECORDED])
         return Checked(written if unchanged else value, repairs, tuple(problems[:MAX_PROBLEMS]))
@@ -99,8 +103,7 @@ class Checker:
         inner = rules.decode(value[key]) if isinstance(value[key], str) else value[key]
         if not isinstance(inner, dict):
             return None
-        signs = (self.meant(name) or name.lower() in _WRAPPERS or self._is_injected(name) for name in inner)
-        return (key, inner) if not inner or any(signs) else None
+        return (key, inner) if not inner or any(map(self.is_expected, inner)) else None
 
     def _is_label(self, key: str, item: Json) -> bool:
         if key == "type":

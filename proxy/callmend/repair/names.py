@@ -11,7 +11,7 @@ _SUFFIX = re.compile(r"(?::\d{1,6}|\(\))\Z")
 
 
 def fold(name: str) -> str:
-    return _SEPARATORS.sub("", name.strip().strip("_")).casefold()
+    return _SEPARATORS.sub("", name.strip().strip("_")).casefold() or name
 
 
 class Spellings:

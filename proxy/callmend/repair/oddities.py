@@ -1,37 +1,49 @@
 """What a validator passes and a client trips over: 10.0 for an integer, and `path` beside `PATH`."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 
 from callmend.calls import Problem
 from callmend.jsontext import Json, JsonObject
-from callmend.repair.walk import MAX_RECORDED, Change
+from callmend.repair.walk import MAX_RECORDED, Change, Effort
 from callmend.schema.shapes import Node, Shape
 from callmend.schema.values import Path, is_whole, literal, same, spelled
 
 _LARGEST = 10**40  # 1e300 is not written out
+_MAX_CHECKS = 500_000  # of a value against a branch of a wide union
 
 
-def tidy(value: Json, nodes: Collection[Node], path: Path, changes: list[Change], problems: list[Problem]) -> Json:
-    """`value` is valid. Adds to `changes` and `problems`."""
-    if not isinstance(value, dict | list) and not is_whole(value):
-        return value
-    shapes = [shape for node in nodes for shape in node.fitting(value)]
-    if isinstance(value, list):
-        return [
-            tidy(item, {shape.item(index) for shape in shapes}, (*path, index), changes, problems)
-            for index, item in enumerate(value)
-        ]
-    if isinstance(value, dict):
-        problems.extend(_twins(value, shapes, path))
-        return {
-            key: tidy(item, {shape.member(key) for shape in shapes}, (*path, key), changes, problems)
-            for key, item in value.items()
-        }
-    if not shapes or any("number" in shape.types for shape in shapes) or abs(value) > _LARGEST:
-        return value
-    if len(changes) < MAX_RECORDED:
-        changes.append(Change("whole_number", path, value, int(value)))
-    return int(value)
+@dataclass(frozen=True, slots=True)
+class Tidier:
+    """For one call that is valid. Adds to `changes` and `problems`."""
+
+    changes: list[Change]
+    problems: list[Problem]
+    effort: Effort = field(default_factory=lambda: Effort(_MAX_CHECKS))
+
+    def tidy(self, value: Json, nodes: Collection[Node], path: Path = ()) -> Json:
+        if not isinstance(value, dict | list) and not is_whole(value):
+            return value
+        shapes = []
+        for node in nodes:
+            self.effort.spend(node)
+            shapes += node.fitting(value)
+        if isinstance(value, list):
+            return [
+                self.tidy(item, {shape.item(index) for shape in shapes}, (*path, index))
+                for index, item in enumerate(value)
+            ]
+        if isinstance(value, dict):
+            self.problems.extend(_twins(value, shapes, path))
+            return {
+                key: self.tidy(item, {shape.member(key) for shape in shapes}, (*path, key))
+                for key, item in value.items()
+            }
+        if not shapes or any("number" in shape.types for shape in shapes) or abs(value) > _LARGEST:
+            return value
+        if len(self.changes) < MAX_RECORDED:
+            self.changes.append(Change("whole_number", path, value, int(value)))
+        return int(value)
 
 
 def conflict(path: Path, other: str) -> Problem:

@@ -6,10 +6,11 @@ A rule is only tried on a value that its schema refuses, and only counts if the 
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 
 from callmend.jsontext import Json
 from callmend.repair.dates import read_date, read_date_time, read_time
-from callmend.repair.names import fold
+from callmend.repair.names import Spellings
 from callmend.repair.syntax import Unreadable, read_json, read_number
 from callmend.schema.shapes import Shape
 from callmend.schema.values import kind
@@ -22,7 +23,10 @@ _DATE_READERS = {"date": read_date, "date-time": read_date_time, "time": read_ti
 _DATE_PATTERN = re.compile(r"\{4\}\)?\\?-")  # as in ^\d{4}-\d{2}-\d{2}$
 _COMMA = re.compile("[,，、]")
 _THOUSANDS = re.compile(r"-?[1-9]\d?(?:,\d{3})+(?:\.\d+)?")
-_NOT_PLAIN = re.compile(r"[,;，、；\n]|\A[\[{(\"]")
+# What may be several values: a separator, a bracket, an option (`ls -l`), or only paths, addresses or numbers.
+_NOT_PLAIN = re.compile(
+    r"[,;，、；\n\t|]|\A[\[{(\"]|\s--?[^\W\d]|\s&&\s|\A(?:(?:(?=\S*?[./@]\w)\S++|\d++)(?: ++|\Z)){2,}+\Z"
+)
 
 
 def number_from_string(value: Json, shape: Shape) -> Json:
@@ -47,11 +51,10 @@ def null_word(value: Json, shape: Shape) -> Json:
 
 
 def enum_spelling(value: Json, shape: Shape) -> Json:
-    if not isinstance(value, str) or not shape.options:
+    if not isinstance(value, str | bool) or not shape.options:
         return DECLINE
-    folded = fold(value)
-    members = {option for option in shape.options if isinstance(option, str) and fold(option) == folded}
-    return members.pop() if len(members) == 1 else DECLINE
+    member = _members(shape).find(value if isinstance(value, str) else str(value).lower())
+    return DECLINE if member is None else member
 
 
 def date_spelling(value: Json, shape: Shape) -> Json:
@@ -125,6 +128,11 @@ def decode(text: str) -> Json:
         if glued:
             return DECLINE
     return value if isinstance(value, list | dict) else DECLINE
+
+
+@lru_cache(64)
+def _members(shape: Shape) -> Spellings:
+    return Spellings(option for option in shape.options or () if isinstance(option, str))
 
 
 def _is_enum(shape: Shape) -> bool:

@@ -19,10 +19,10 @@ _WORD = re.compile(r"[\w$.+-]++")
 _SPACE = re.compile(r"[\s\ufeff]*+")
 _COMMENT = re.compile(r"(?://|#)[^\r\n]*+|/\*.*?\*/", re.DOTALL)
 _STRINGS = {quote: re.compile(rf"{quote}((?:[^{quote}\\]++|\\.)*+){quote}", re.DOTALL) for quote in "\"'"}
-_FENCE = re.compile(r"(`++)[A-Za-z0-9_]*+")
-_CLOSERS = re.compile(r"[}\]][}\]\s]*+")
+_FENCE = re.compile(r"(`++) ?[A-Za-z0-9_]*+")
+_CLOSERS = re.compile(r"[})\]][})\]\s]*+")
 _END_TOKEN = re.compile(
-    r"<[|｜][\w▁/]{1,40}[|｜]>|</[\w:|｜▁-]{1,40}>|<\w{1,40}\|>|<(?:eos|end_\w{1,40})>|\[/[A-Z_]{1,40}\]|`{3,}+"
+    r"<[|｜][\w▁/]{1,40}[|｜]>|</[\w:|｜▁ -]{1,40}>|<\w{1,40}\|>|<(?:eos|end_\w{1,40})>|\[/[A-Z_]{1,40}\]|`{3,}+"
 )
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
@@ -239,7 +239,8 @@ class _Reader:
         if begun and not self._skip(","):
             raise self._unexpected(f"a comma or {closer}")
         if begun and self._skip(closer):
-            self._note("trailing_comma", ",", "")
+            if closer != ")":  # in a tuple it is Python's own spelling
+                self._note("trailing_comma", ",", "")
             return False
         return True
 

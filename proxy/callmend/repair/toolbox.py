@@ -1,5 +1,6 @@
 """The tools of one request, and the verdict on each call to them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,12 +12,14 @@ from callmend.repair.names import Spellings, tool_names
 from callmend.repair.rules import decode
 from callmend.repair.syntax import Reading, Survey, Unreadable, encoded, read_surveyed, survey, written
 from callmend.schema import SchemaError
+from callmend.schema.patterns import Pattern, limit_large
 from callmend.schema.problems import listing
 from callmend.schema.values import clip, literal, plain, same, shown
 
 MAX_PACKED = 128  # calls glued together, or packed into one
 
 _PARALLEL = ("multi_tool_use.parallel", "multi_tool_use_parallel", "multi_tool_use", "parallel")
+_ESCAPED = re.compile(r'\s*+\{(?:\s|\\[nrt])*+\\"')  # encoded twice, without the outer quotes
 _KINDS = {False: "a call with JSON arguments", True: "a call with free text"}
 _TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -33,7 +36,13 @@ class Toolbox:
             if first is not tool and (first.kind != tool.kind or not same(first.schema, tool.schema)):
                 raise SchemaError(f"tool {literal(tool.name)} is offered twice, with different schemas")
         self.tools: Mapping[str, Tool] = named
-        self._checkers = {name: _checker(tool) for name, tool in named.items()}
+        self._checkers: dict[str, Checker] = {}
+        large: list[Pattern] = []
+        for name, tool in named.items():
+            checker = self._checkers[name] = _checker(tool)
+            if checker.contract.large_patterns:
+                large += checker.contract.large_patterns
+                limit_large(large)
 
     def resolve(self, name: str) -> Tool | None:
         """The one tool that a written name means."""
@@ -73,6 +82,14 @@ class Toolbox:
         types = checker.types(checker.meant(argument) or argument)
         return True if types == {"string"} else None if "string" in types or not types else False
 
+    def is_foreign(self, tool_name: str, arguments: str) -> bool:
+        """Whether `arguments` is an object with keys, none of which the tool would take."""
+        tool, value = self.resolve(tool_name), decode(arguments)
+        if not (tool and isinstance(value, dict) and value):
+            return False
+        checker = self._checkers[tool.name]
+        return checker.contract.closed and not any(map(checker.is_expected, value))
+
     def _resolve(self, name: str) -> tuple[Tool | None, Repairs]:
         if tool := self.tools.get(name):
             return tool, ()
@@ -107,7 +124,12 @@ class Toolbox:
         )
 
     def _json(self, call: Call, tool: Tool, repairs: Repairs) -> list[Verdict]:
-        reading, found = read_surveyed(call.arguments)
+        try:
+            reading, found = read_surveyed(call.arguments)
+        except Unreadable:
+            if not _ESCAPED.match(call.arguments):
+                raise
+            reading, found = read_surveyed(f'"{call.arguments}"')
         if len(reading.values) > 1:
             return self._glued(call, tool, reading, found, repairs)
         value, respellings = reading.values[0], reading.repairs
@@ -128,7 +150,7 @@ class Toolbox:
                 continue  # the placeholder with which some servers open a call
             if not (distinct and same(distinct[-1].value, checked.value) and not checked.problems):
                 distinct.append(checked)
-        values = [checked.value for checked in distinct]
+        values = [checked.value for checked in distinct if not checked.problems]
         # A, B, A may be a resend or a switch turned back, and {} beside others a placeholder or a call.
         if len(values) > 1 and any(not one or any(same(one, o) for o in values[:n]) for n, one in enumerate(values)):
             raise Unreadable("bad_json", "one JSON object for each call", "several in one")

@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from callmend.calls import MAX_NESTING, Repair
 from callmend.jsontext import Json, JsonObject
 from callmend.repair import rules
 from callmend.repair.names import Spellings
-from callmend.schema.problems import closest
+from callmend.repair.syntax import Unreadable
+from callmend.schema.problems import distance
 from callmend.schema.shapes import Node, Shape
-from callmend.schema.values import Path, plain, same, spelled
+from callmend.schema.values import Path, kind, plain, same, spelled
 
 MAX_RECORDED = 1000  # changes recorded for one call; any further ones are still made
+WIDE = 16  # branches of a union
+MAX_TRIES = 20_000  # of a value against a branch of a wide union
 
 _OPENER = re.compile(r"[\[{(]")
 _LIST_MAKERS = (rules.wrap_in_list, rules.comma_list)
+_ALWAYS_POSSIBLE = (rules.string_from_number, rules.wrap_in_list, rules.unwrap_list)
+_COMMAND_KEYS = {"command", "cmd", "argv", "args", "arguments", "entrypoint"}
 
 
 class Change(NamedTuple):
@@ -39,10 +45,24 @@ class Attempt(NamedTuple):
         return Attempt(later.value, self.changes + later.changes, self.ambiguous or later.ambiguous)
 
 
+class Effort:
+    """Bounds what one call may spend on wide unions, where every value is tried against every branch."""
+
+    def __init__(self, tries: int) -> None:
+        self._left = tries
+
+    def spend(self, node: Node) -> None:
+        if len(node.shapes) > WIDE:
+            self._left -= len(node.shapes)
+            if self._left < 0:
+                raise Unreadable("too_complex", "values written exactly as their types ask", "too many that are not")
+
+
 class Walk:
     """For one call. Each value meets each node once, so nested unions cost no more than flat ones."""
 
     def __init__(self) -> None:
+        self._effort = Effort(MAX_TRIES)
         self._seen: dict[tuple[int | str, Node, bool], tuple[Json, Attempt]] = {}  # holds the value, so its id lasts
 
     def mend(self, value: Json, node: Node, depth: int = 0, in_list: bool = False) -> Attempt:
@@ -53,6 +73,7 @@ class Walk:
         if depth > MAX_NESTING:
             return Attempt(value, [])
         attempts = []
+        self._effort.spend(node)
         for shape in _candidates(value, node.shapes):
             # Conditions are read after the first repairs, which may change which of them hold.
             for first in list(self._attempts(value, shape, depth, in_list)) or [Attempt(value, [])]:
@@ -71,6 +92,8 @@ class Walk:
             return
         for rule in rules.RULES:
             if (respelled := rule(value, shape)) is rules.DECLINE:
+                continue
+            if kind(respelled) != kind(value) and _evades(rule, value, shape):
                 continue
             if rule in _LIST_MAKERS and (in_list or not depth):  # for a list of lists, [1, 2] is [[1], [2]] or [[1, 2]]
                 continue
@@ -93,6 +116,8 @@ class Walk:
             if isinstance(step, str) and not inner.changes and _means_absent(step, item, shape):
                 del members[step]
                 inner = Attempt(None, [Change("null_for_optional", (), item, None)])
+            elif _is_command_line(step, item, inner):
+                continue
             else:
                 members[step] = inner.value
             ambiguous |= inner.ambiguous
@@ -109,6 +134,19 @@ def _candidates(value: Json, shapes: list[Shape]) -> list[Shape]:
     return matching if any(shape.tags.keys() & value.keys() for shape in matching) else shapes
 
 
+def _evades(rule: Callable[[Json, Shape], Json], value: Json, shape: Shape) -> bool:
+    """Whether a change of type would only get round a constraint, as "500" gets round a `maximum` of 100."""
+    if shape.options or (rule is rules.null_word and shape.says("type")):
+        return False
+    return any(other.admits(value) for other in (shape.node.shapes if rule in _ALWAYS_POSSIBLE else [shape]))
+
+
+def _is_command_line(key: str | int, value: Json, attempt: Attempt) -> bool:
+    """As the only item of a list, `git status` would be the name of one program."""
+    wrapped = key in _COMMAND_KEYS and isinstance(value, str) and attempt.value == [value]
+    return wrapped and len(value.split(maxsplit=1)) > 1
+
+
 def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
     if len(attempts) == 1 and isinstance(value, dict | list) and attempts[0][0].admits(value):
         return attempts[0][1]  # there is no choice to make, and the whole is validated in the end
@@ -121,7 +159,7 @@ def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
     partial = {shape: attempt for shape, attempt in attempts if _is_progress(shape, attempt)}
     if not partial or (len(partial) > 1 and not isinstance(value, dict | list)):
         return Attempt(value, [])
-    return partial[closest(value, list(partial))]
+    return partial[min(partial, key=lambda shape: distance(partial[shape].value, shape))]
 
 
 def _is_progress(shape: Shape, attempt: Attempt) -> bool:
@@ -138,7 +176,7 @@ def _means_absent(key: str, value: Json, shape: Shape) -> bool:
 def _keys(value: JsonObject, shape: Shape, changes: list[Change]) -> JsonObject:
     if value.keys() <= shape.declared.keys():
         return dict(value)
-    spellings = Spellings(shape.declared)
+    spellings = _spellings(shape)
 
     def meant(key: str) -> str | None:
         name = None if shape.knows(key) else spellings.find(key)
@@ -147,6 +185,11 @@ def _keys(value: JsonObject, shape: Shape, changes: list[Change]) -> JsonObject:
         return name if name in shape.required or not invited else None
 
     return rename(value, meant, "key_spelling", changes)
+
+
+@lru_cache(64)
+def _spellings(shape: Shape) -> Spellings:
+    return Spellings(shape.declared)
 
 
 def rename(value: JsonObject, meant: Callable[[str], str | None], rule: str, changes: list[Change]) -> JsonObject:

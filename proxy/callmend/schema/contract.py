@@ -19,6 +19,7 @@ class Contract:
     def __init__(self, schemas: list[Json]) -> None:
         parts = tuple(Part(Document(_as_object(schema)), "", {}) for schema in schemas)
         self.node = Node(parts, {})
+        self.large_patterns = [one for part in parts for one in part.document.patterns.values() if one.large]
 
     @cached_property
     def declared(self) -> dict[str, None]:

@@ -22,6 +22,13 @@ _HOLDERS = _ONE | _LISTED | _NAMED
 # They decide nothing, so a slip in one, such as `description: null`, must not make a tool unusable.
 _NOTES = {"$comment", "contentEncoding", "contentMediaType", "default", "deprecated", "description", "examples"}
 _NOTES |= {"readOnly", "title", "writeOnly"}
+# A draft ignores the keywords of later ones, whatever they hold.
+_LATER_THAN: dict[str | None, tuple[str, ...]] = {
+    DRAFT_7: ("prefixItems", "dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"),
+    DRAFT_2019: ("prefixItems",),
+}
+_PYTHON_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+_PYTHON_TYPES |= {"dict": "object", "list": "array", "tuple": "array"}
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _MAY_REFUSE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "const")
 
@@ -52,10 +59,12 @@ def declared_draft(schema: JsonObject) -> str | None:
 def modernise(schema: JsonObject, draft: str | None) -> None:
     """Rewrites the keywords of `schema` in place, leaving its subschemas to the caller."""
     _drop_blanks(schema)
-    _lower_types(schema)
+    _name_types(schema)
     _number_bounds(schema)
     _list_required(schema)
     _admit_null(schema)
+    for keyword in _LATER_THAN.get(draft, ()):
+        schema.pop(keyword, None)
     if draft == DRAFT_7:
         _rename_id(schema)
 
@@ -67,9 +76,13 @@ def _drop_blanks(schema: JsonObject) -> None:
         schema["properties"] = {}
 
 
-def _lower_types(schema: JsonObject) -> None:
-    if isinstance(schema.get("type"), str):
-        schema["type"] = schema["type"].lower()
+def _name_types(schema: JsonObject) -> None:
+    written = _listed(schema.get("type", []))
+    if written and all(isinstance(name, str) for name in written):
+        names = list(dict.fromkeys(_PYTHON_TYPES.get(name, name) for name in map(str.lower, written)))
+        schema["type"] = names if len(names) > 1 else names[0]
+        if "any" in names:
+            del schema["type"]
 
 
 def _number_bounds(schema: JsonObject) -> None:

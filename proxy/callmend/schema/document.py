@@ -10,11 +10,17 @@ import jsonschema_rs
 
 from callmend.jsontext import Json, JsonObject
 from callmend.schema import SchemaError, dialect
-from callmend.schema.patterns import BACKTRACKING, LINEAR, Pattern, compile_pattern
+from callmend.schema.patterns import BACKTRACKING, LINEAR, Pattern, compile_pattern, limit_large
 from callmend.schema.values import clip, literal
 
 BACKTRACKED = "pattern:"  # such a pattern is checked as a format, since only a format can raise through the validator
 
+MAX_UNEVALUATED = 8  # written inside one another, beside `anyOf` or the like: each triples the validator's work
+MAX_CHAIN = 100  # subschemas that lead from one to the next for the same value
+
+_UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+_COMBINING = ("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "contains")
+_SAME_VALUE = re.compile(r"/(?:allOf|anyOf|oneOf|not|if|then|else|dependentSchemas|dependencies)(?:/|\Z)")
 _BASE = "https://callmend.invalid/schema"
 _ZONE = re.compile(r"(?:[Zz]|[-+]\d\d:\d\d)\Z")
 
@@ -48,6 +54,8 @@ class Document:
         self._visit(schema, "", _BASE, None)
         for pointer, uri, draft in self._references:  # grows when a target lies outside the known keywords
             self._resolve(pointer, uri, draft)
+        if self.targets and len(self._places) > MAX_CHAIN:
+            self._limit_chains()
         if "$schema" not in schema and any(isinstance(place.get("items"), list) for place in self._places.values()):
             schema["$schema"] = dialect.DRAFT_2019
         try:
@@ -83,7 +91,7 @@ class Document:
     def _options(self) -> dict[str, Any]:
         return {"offline": True, "validate_formats": True, "formats": self._formats, "pattern_options": self._engine}
 
-    def _visit(self, schema: JsonObject, pointer: str, base: str, draft: str | None) -> None:
+    def _visit(self, schema: JsonObject, pointer: str, base: str, draft: str | None, tracked: int = 0) -> None:
         self._places[pointer] = schema
         if declared := dialect.declared_draft(schema):
             draft = schema["$schema"] = declared
@@ -98,8 +106,11 @@ class Document:
             base = self._name(schema, pointer, base)
         if isinstance(reference := schema.get("$ref"), str):
             self._references.append((pointer, _joined(base, reference), draft))
+        tracked += not schema.keys().isdisjoint(_UNEVALUATED) and not schema.keys().isdisjoint(_COMBINING)
+        if tracked > MAX_UNEVALUATED:
+            raise SchemaError(f"at #{clip(pointer, 200)}: `unevaluated…` is nested more than {MAX_UNEVALUATED} deep")
         for step, inner in dialect.subschemas(schema):
-            self._visit(inner, pointer + step, base, draft)
+            self._visit(inner, pointer + step, base, draft, tracked)
         self._compile_patterns(schema, pointer)
 
     def _name(self, schema: JsonObject, pointer: str, base: str) -> str:
@@ -124,6 +135,24 @@ class Document:
         if isinstance(found, dict) and target not in self._places:
             self._visit(found, target, base, draft)
 
+    def _limit_chains(self) -> None:
+        """Each link of a chain costs a level of the stack, here and in the validator."""
+        lengths: dict[str, int] = {}
+
+        def length(pointer: str, above: int) -> int:
+            if pointer not in lengths and above <= MAX_CHAIN:
+                lengths[pointer] = 0  # where a cycle ends
+                steps = dialect.subschemas(self._places.get(pointer, {}))
+                following = [pointer + step for step, _ in steps if _SAME_VALUE.match(step)]
+                following += [self.targets[pointer]] if pointer in self.targets else []
+                lengths[pointer] = 1 + max((length(other, above + 1) for other in following), default=0)
+            if above + lengths.get(pointer, 0) > MAX_CHAIN:
+                raise SchemaError(f"at #{clip(pointer, 200)}: more than {MAX_CHAIN} subschemas are chained")
+            return lengths[pointer]
+
+        for pointer in self._places:
+            length(pointer, 0)
+
     def _compile_patterns(self, schema: JsonObject, pointer: str) -> None:
         if isinstance(schema.get("pattern"), str):
             pattern = self._pattern(schema.pop("pattern"), f"{pointer}/pattern")
@@ -142,7 +171,10 @@ class Document:
     def _pattern(self, source: str, pointer: str) -> Pattern:
         if not (pattern := self.patterns.get(source) or compile_pattern(source)):
             raise SchemaError(f"at #{clip(pointer, 200)}: {literal(source)} is not a usable regular expression")
+        is_new = pattern.source not in self.patterns
         self.patterns[pattern.source] = pattern
+        if is_new and pattern.large:
+            limit_large(self.patterns.values())
         return pattern
 
 

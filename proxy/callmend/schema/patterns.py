@@ -1,15 +1,25 @@
 """Regular expressions: in linear time where the pattern allows, and within fixed limits where it does not."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import jsonschema_rs
 
+from callmend.schema import SchemaError
+
 MAX_BACKTRACKED = 10_000  # characters matched against a pattern with lookaround or backreferences
+MAX_LARGE = 32  # patterns among one request's tools that take milliseconds to compile
+_SMALL = 256 * 1024  # bytes of compiled pattern
 
 LINEAR = jsonschema_rs.RegexOptions()
 BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+_ENGINES = (  # with whether it is linear, and large
+    (jsonschema_rs.RegexOptions(size_limit=_SMALL), True, False),
+    (LINEAR, True, True),
+    (jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000, size_limit=_SMALL), False, False),
+    (BACKTRACKING, False, True),
+)
 
 _PIECE = re.compile(r"\\[pPu]\{[^{}]*\}|\\.|\[\^?(?:\\.|[^\]\\])*+\]?|\{\d*,\d+\}|\{\d+,?\}|[{}]", re.DOTALL)
 _CLASS_PIECE = re.compile(r"(\\[dswDSW])-|-(\\[dswDSW])|\\.", re.DOTALL)
@@ -24,19 +34,26 @@ class Undecided(Exception):
 class Pattern:
     source: str  # as the engine takes it
     linear: bool
+    large: bool
     matches: Callable[[str], bool]  # may raise Undecided
 
 
 def compile_pattern(source: str) -> Pattern | None:
     """None for what is no regular expression."""
     for spelling in dict.fromkeys((source, _PIECE.sub(_strictly, source))):
-        for engine in (LINEAR, BACKTRACKING):
+        for engine, linear, large in _ENGINES:
             try:
                 validator = jsonschema_rs.validator_for({"pattern": spelling}, pattern_options=engine)
             except ValueError:
                 continue
-            return Pattern(spelling, engine is LINEAR, validator.is_valid if engine is LINEAR else _limited(validator))
+            return Pattern(spelling, linear, large, validator.is_valid if linear else _limited(validator))
     return None
+
+
+def limit_large(patterns: Iterable[Pattern]) -> None:
+    """Raises SchemaError."""
+    if len({pattern.source for pattern in patterns if pattern.large}) > MAX_LARGE:
+        raise SchemaError(f"more than {MAX_LARGE} patterns have long counted repeats; use maxLength in their place")
 
 
 def _limited(validator: jsonschema_rs.Validator) -> Callable[[str], bool]:

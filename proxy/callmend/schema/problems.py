@@ -91,16 +91,12 @@ def undeclared(path: Path, declared: Collection[str], value: Json) -> Problem:
     return Problem("unknown_argument", spelled(path), expected, shown(value))
 
 
-def closest(value: Json, shapes: list[Shape]) -> Shape:
-    """The branch of a union that `value` was most likely meant for."""
-
-    def distance(shape: Shape) -> tuple[int, int]:
-        if not isinstance(value, dict):
-            return 0, 0
-        misfits = len(shape.required.keys() - value.keys()) + len(value.keys() - shape.declared.keys())
-        return shape.mismatches(value), misfits
-
-    return shapes[0] if len(shapes) == 1 else min(shapes, key=distance)
+def distance(value: Json, shape: Shape) -> tuple[int, int]:
+    """Least for the branch of a union that `value` was most likely meant for."""
+    if not isinstance(value, dict):
+        return 0, 0
+    misfits = len(shape.required.keys() - value.keys()) + len(value.keys() - shape.declared.keys())
+    return shape.mismatches(value), misfits
 
 
 def _problems(value: Json, node: Node, path: Path) -> Iterator[Problem]:
@@ -114,7 +110,7 @@ def _problems(value: Json, node: Node, path: Path) -> Iterator[Problem]:
     if problem := _no_branch(value, shapes, path):
         yield problem
         return
-    shape = closest(value, shapes)
+    shape = min(shapes, key=lambda shape: distance(value, shape))
     found = False
     for source in _keywords(value, shape, path), _contents(value, shape, path):
         for problem in source:

@@ -7,6 +7,7 @@ Everything here is built on first use, so that a clean call pays for none of it.
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 
 from callmend.jsontext import Json, JsonObject
 from callmend.schema.dialect import step
@@ -17,7 +18,8 @@ MAX_SHAPES = 1024  # a union that would give more is still validated, but guides
 MAX_NODES = 4096  # remembered for each tool
 
 _ALL_TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
-_MAX_CHAIN = 32
+_MAX_GIVEN = 64  # outcomes of its conditions remembered for each shape
+_MAX_STEPS = 64 * MAX_SHAPES
 
 
 class Part:
@@ -125,10 +127,7 @@ class Node:
 
     @cached_property
     def shapes(self) -> list["Shape"]:
-        ways: list[Parts] = [()]
-        for part in self.parts:
-            ways = _product(ways, _ways(part, (), {}))
-        return [Shape(way, self) for way in ways]
+        return [Shape(way, self) for way in _ways((), self.parts)]
 
     @cached_property
     def types(self) -> frozenset[str]:
@@ -158,17 +157,21 @@ class Shape:
         self.node = node
         self._members: dict[str, Node] = {}
         self._items: dict[int, Node] = {}
+        self._given: dict[Parts, list[Shape]] = {}
 
     def accepts(self, value: Json) -> bool:
-        return all(part.accepts(value) for part in reversed(self.parts))  # a branch fails sooner than its union
+        return all(part.accepts(value) for part in self._deciding)
 
     def given(self, value: Json) -> list["Shape"]:
         """This shape, with what its conditions ask of `value` added."""
-        added = [new for part in self._conditions for new in part.conditional(value) if new not in self.parts]
+        added = tuple(new for part in self._conditions for new in part.conditional(value) if new not in self.parts)
         if not added:
             return [self]
-        ways = _product([self.parts], [shape.parts for shape in self.node.of(added).shapes])
-        return [shape for way in ways for shape in Shape(way, self.node).given(value)]
+        if (shapes := self._given.get(added)) is None:
+            shapes = [Shape(way, self.node) for way in _ways(self.parts, added)]
+            if len(self._given) < _MAX_GIVEN:
+                self._given[added] = shapes
+        return list(islice((given for shape in shapes for given in shape.given(value)), MAX_SHAPES))
 
     def says(self, keyword: str) -> list[Json]:
         return [part.keywords[keyword] for part in self.parts if keyword in part.keywords]
@@ -188,7 +191,7 @@ class Shape:
         limits = [[names] if isinstance(names, str) else names for names in self.says("type")]
         if self.options is not None:
             limits.append([kind(option) for option in self.options])
-        limits += [[] for part in self.parts if part.forbidden]
+        limits += [[] for part in self.parts if part.forbidden or part.keywords.get("not") == {}]  # zod's `undefined`
         return _ALL_TYPES.intersection(*([*names, "integer"] if "number" in names else names for names in limits))
 
     @cached_property
@@ -228,6 +231,12 @@ class Shape:
         return self._items[index]
 
     @cached_property
+    def _deciding(self) -> list[Part]:
+        """The parts that no other implies. Branches come first, since one fails sooner than its union."""
+        implied = {other for part in self.parts for other in part.joined}.difference(self.node.parts)
+        return [part for part in reversed(self.parts) if part not in implied]
+
+    @cached_property
     def _conditions(self) -> list[Part]:
         return [part for part in self.parts if "if" in part.keywords or part.dependents]
 
@@ -239,18 +248,29 @@ class Shape:
         return [part.inner(keyword) for part in self.parts if keyword in part.keywords]
 
 
-def _ways(part: Part, trail: Parts, done: dict[Part, list[Parts]]) -> list[Parts]:
-    if part in trail or len(trail) > _MAX_CHAIN:
-        return [()]
-    if part not in done:
-        ways: list[Parts] = [(part,)]
-        for union in *([other] for other in part.joined), part.listed("anyOf"), part.listed("oneOf"):
-            ways = _product(ways, [way for branch in union for way in _ways(branch, (*trail, part), done)])
-        done[part] = ways
-    return done[part]
+def _ways(begun: Parts, parts: Iterable[Part]) -> list[Parts]:
+    """The ways to satisfy `parts` beside `begun`. A union that is reached twice has its branch chosen once."""
+    ways: list[Parts] = []
+    stack = [_extended(begun, parts, [])]
+    without_branches, steps = stack[0][0], 0
+    while stack:
+        way, unions = stack.pop()
+        if not unions:
+            ways.append(way)
+            continue
+        steps += len(unions[0]) * len(way)
+        if steps > _MAX_STEPS or len(ways) + len(stack) + len(unions[0]) > MAX_SHAPES:
+            return [without_branches]
+        stack += (_extended(way, [branch], unions[1:]) for branch in reversed(unions[0]))
+    return ways
 
 
-def _product(left: list[Parts], right: list[Parts]) -> list[Parts]:
-    if not right or len(left) * len(right) > MAX_SHAPES:
-        return left
-    return [tuple(dict.fromkeys(first + second)) for first in left for second in right]
+def _extended(way: Parts, parts: Iterable[Part], unions: list[list[Part]]) -> tuple[Parts, list[list[Part]]]:
+    """`way` with `parts` and all that they imply, and the unions that are then left to choose from."""
+    found, pending = dict.fromkeys(way), list(parts)
+    for part in pending:
+        if part not in found:
+            found[part] = None
+            pending += part.joined
+            unions += filter(None, (part.listed("anyOf"), part.listed("oneOf")))
+    return tuple(found), unions

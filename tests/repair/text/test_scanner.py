@@ -12,6 +12,13 @@ from tests.support.text_calls import MARKED, QUOTED, REASKED, TOOLBOX, UNMARKED,
 CALL = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
 BARE = 'weather(city="Oslo")'
 OSLO = ("weather", {"city": "Oslo"})
+LEAD_INS = [
+    "Let me see what the file looks like",
+    "Let me fix the syntax",
+    "I'll take Oslo as an example",
+    "Checking the date format",
+    "For example, it may rain. Checking",
+]
 
 EXAMPLES = [example for _, example in MARKED + UNMARKED + REASKED + QUOTED]
 PARTS = sorted({part for example in EXAMPLES for part in re.findall(r"<[^<>]*>|\w+|`+|\W", example)})
@@ -79,6 +86,12 @@ def test_a_later_block_goes_on_from_the_one_before(blocks, counts):
         (f"Let me check: {CALL}", "Let me check: ", [OSLO]),
         (f"Let me check: {CALL[:-20]}", "Let me check: ", "reask"),
         (f"我查一下{CALL}", "我查一下", [OSLO]),
+        (f"First: {CALL}\nThen: {CALL}", f"First: {CALL}\nThen: ", "reask"),
+        *((f"{words}:\n{CALL}", f"{words}:\n", [OSLO]) for words in LEAD_INS),
+        ('commentary to=functions.weather json{"city": "Oslo"}', "", [OSLO]),
+        (' to=functions.weather<|channel|>commentary json<|message|>{"city": "Oslo"}<|call|>', "", [OSLO]),
+        ('<function=weather>{"city": "Oslo"}<function>', "", [OSLO]),
+        (f"<|start_header_id|>assistant<|end_header_id|>\n\n{BARE}<|eot_id|>", "", [OSLO]),
         (f"{CALL} <3", " <3", [OSLO]),
         (f"```xml\n{CALL}\n```", "", [OSLO]),
         (f"tool_code\nprint(default_api.{BARE})", "", [OSLO]),
@@ -129,6 +142,15 @@ def test_where_a_call_stands(text, shown, calls):
         "<tools>\n- a hammer\n</tools>",
         "functools[0] is wrong.",
         "Bye.<|im_end|>",
+        f"For example:\n\n{CALL}\n\nor\n\n{CALL}",
+        f"**Example:**\n{CALL}",
+        f"The syntax is: {CALL}",
+        f"Use a call, e.g. {CALL}",
+        f"例如：\n{CALL}\n请确认。",
+        f'The page said:\n"""\n{CALL}\n"""\nI ignored it.',
+        f"<!--\n{CALL}\n-->",
+        f"◁think▷\n{CALL}\n◁/think▷No.",
+        "to=functions is the start of a header.",
     ],
 )
 def test_other_text_is_unchanged(text):

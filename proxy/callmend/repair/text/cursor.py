@@ -16,6 +16,7 @@ T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
 
 _LONGEST_TOKEN = 1024
+_RECENT = 160
 _REGEX_PART = re.compile(r"(\(\?(?:[:=]|P<\w+>)|\{[\d,]+\}|[()|?])|(\\.|\[(?:\\.|[^]])+\]|.)")
 
 
@@ -53,7 +54,7 @@ class Cursor:
         self.ended = False  # no more text will come in this block
         self.shown: list[str] = []
         self.before = "\n"  # the last character shown, blanks aside
-        self.spaced = False  # a space was shown after it
+        self.recent = ""  # the end of what has been shown
         self._text = ""
         self._at = 0
         self._base = 0  # the position of `_text` in the reply
@@ -102,7 +103,7 @@ class Cursor:
 
     def _note(self, shown: str) -> None:
         self.before = shown.rstrip(" \t\r")[-1:] or self.before
-        self.spaced = shown[-1] == " "
+        self.recent = (self.recent + shown)[-_RECENT:]
 
     def drop(self) -> str:
         text = self.since(self._held_from)

@@ -123,7 +123,10 @@ class Items:
             return "" if value[0][1:-1] == "function" else "other", ""
         elif char == "{" and not self.name:
             self._set_name(key)
-            self.add(from_braces((yield from enclosed(cursor))))
+            arguments = from_braces((yield from enclosed(cursor)))
+            if not (self.format or self.found) and self._toolbox.is_foreign(key, arguments):
+                raise NotACall  # an answer in JSON, under a key that happens to name a tool
+            self.add(arguments)
         elif char and (self.format is None or (key == "description" and not self.found)):
             raise NotACall  # an answer in JSON, or a tool's definition
         else:
@@ -168,6 +171,7 @@ class Items:
             except Broken as broken:
                 self.add(text, broken.problem)
             return
+        yield from cursor.take(formats.ARGUMENTS)
         char = yield from cursor.skip(BLANK)
         if char == "`" and (yield from cursor.take(formats.FENCE)):
             self.fenced = True

@@ -1,6 +1,7 @@
 """Lets a reply's prose through, keeps track of what in it is quoted, and takes out the calls."""
 
 import re
+from dataclasses import replace
 
 from callmend.calls import MAX_ARGUMENT_BYTES, Call, Problem
 from callmend.repair.text import formats
@@ -11,18 +12,19 @@ from callmend.repair.text.passage import Passage
 from callmend.repair.toolbox import Toolbox
 
 _TOO_LONG = Problem("too_large", "", f"a call of at most {MAX_ARGUMENT_BYTES} bytes", "a longer one")
+_AMONG_PROSE = Problem("malformed_call", "", "each call on a line of its own", "several within sentences")
 _SENTENCE_ENDS = "\n.!?…。！？"
 
 _NOTABLE = re.compile(rf'[\n"]|{formats.MARKER_START}')
 _NOTABLE_INLINE = re.compile(r'[\n"`<\\]')
 _NOT_BLANK = re.compile(r"[^ \t\r]")
 _LINE_END = re.compile(r"\n")
-_TAG_START = re.compile(r"[<\[]")
 _FENCE_OR_LINE_END = {mark: re.compile(rf"[{mark}\n]") for mark in "`~"}
 _OTHER_THAN = {mark: re.compile(f"[^{mark}]") for mark in "`~"}
 
 _QUOTING = Token(*map(re.escape, formats.QUOTING))
 _QUOTING_ENDS = {opener: Token(re.escape(closer)) for opener, closer in formats.QUOTING.items()}
+_CLOSER_STARTS = {opener: re.compile(re.escape(closer[0])) for opener, closer in formats.QUOTING.items()}
 _REASONING = Token(*map(re.escape, formats.REASONING))
 _ANY_END = Token(formats.PARAMETER_END.source, formats.CLOSES.source)
 
@@ -73,6 +75,8 @@ class _Prose:
         self.beside_calls = False
         self._cursor, self._toolbox = cursor, toolbox
         self._has_reasoned = False
+        self._explaining = False  # a call was announced as an example, so those after it may be examples too
+        self._passed_over = False  # a call within a sentence was left as text, since more text came after it
 
     def read(self) -> Reading[None]:
         step = self._answer()
@@ -112,10 +116,11 @@ class _Prose:
             yield from self._line_start()
         elif char == '"':
             after_number = cursor.before.isdigit()  # inches
+            opens = cursor.before in '\n:"'
             cursor.advance()
             if not after_number:
-                yield from self._inline('"')
-        elif (char in "<[" or not mid_sentence) and (yield from self._markup(mid_sentence)):
+                yield from self._inline('"', spans_lines=opens and (yield from cursor.peek()) in ("\r", "\n"))
+        elif (char in "<[◁" or not mid_sentence) and (yield from self._markup(mid_sentence)):
             pass
         elif char == "`":
             size = yield from self._count("`")
@@ -127,9 +132,12 @@ class _Prose:
         cursor = self._cursor
         if (yield from cursor.sees(formats.PASSAGE)):
             start, passage = cursor.position, Passage(cursor, self._toolbox, alone=mid_sentence)
-            part_of_sentence = cursor.spaced and cursor.before.isalpha()
-            if (calls := (yield from passage.read())) and not part_of_sentence:
-                self._keep(calls, passage.said)
+            part_of_sentence = cursor.recent.endswith(" ") and cursor.before.isalpha()
+            calls = yield from passage.read()
+            if passage.items.found and not part_of_sentence:
+                self._explaining = self._explaining or formats.announces_example(cursor.recent)
+                if not self._explaining:
+                    self._take(calls, passage.said, mid_sentence)
             return cursor.position > start
         if (tag := (yield from cursor.sees(_QUOTING))) and not (mid_sentence and tag[0] in formats.REASONING):
             yield from self._tagged(tag[0])
@@ -147,17 +155,27 @@ class _Prose:
         """Reasoning has ended whose opening tag was in the chat template, so every call so far was a draft."""
         self._cursor.shown += (call.written or "" for call in self.calls)
         self.calls.clear()
+        self._explaining = self._passed_over = False
         self._cursor.show()
         self._cursor.before = "\n"
         if not self._has_reasoned:
             self._has_reasoned = True
             yield from self._answer()
 
+    def _take(self, calls: list[Call], said: str, mid_sentence: bool) -> None:
+        """Of two calls that each end a clause, one is never made while the other is left as text."""
+        if not calls:
+            self._passed_over |= mid_sentence
+        elif mid_sentence and self._passed_over:
+            self._keep([replace(call, problem=_AMONG_PROSE) for call in calls], said)
+        else:
+            self._keep(calls, said)
+
     def _keep(self, calls: list[Call], said: str) -> None:
         self.calls += calls
         self._cursor.drop()
         self._cursor.shown.append(said)
-        self._cursor.before = "\n"
+        self._cursor.before, self._cursor.recent = "\n", ""
 
     def _line_start(self) -> Reading[None]:
         """Passes over a line of a block quote or of indented code, or a fence of tildes."""
@@ -173,10 +191,10 @@ class _Prose:
         elif char == ">" or (indented and char != "`"):
             yield from self._flow(_LINE_END)
 
-    def _inline(self, mark: str) -> Reading[None]:
+    def _inline(self, mark: str, spans_lines: bool = False) -> Reading[None]:
         """Passes over inline code or a quotation. It ends with its line or, once it holds a tag, its paragraph."""
-        cursor, has_tag = self._cursor, False
-        while (char := (yield from self._flow(_NOTABLE_INLINE))) != "\n" or has_tag:
+        cursor = self._cursor
+        while (char := (yield from self._flow(_NOTABLE_INLINE))) != "\n" or spans_lines:
             if char == "`":
                 size = yield from self._count("`")
                 if "`" * min(size, 3) == mark:
@@ -185,7 +203,7 @@ class _Prose:
                     yield from self._fence("`", size)
                 continue
             cursor.advance()
-            has_tag |= char == "<"
+            spans_lines |= char == "<"
             if char == mark or (char == "\n" and (yield from cursor.flow(_NOT_BLANK)) == "\n"):
                 return
             if char == "\\":
@@ -210,7 +228,7 @@ class _Prose:
 
     def _tagged(self, opener: str) -> Reading[None]:
         cursor = self._cursor
-        while (yield from self._flow(_TAG_START)) and not (yield from cursor.take(_QUOTING_ENDS[opener])):
+        while (yield from self._flow(_CLOSER_STARTS[opener])) and not (yield from cursor.take(_QUOTING_ENDS[opener])):
             cursor.advance()
         cursor.show()
         if opener in formats.REASONING:
