@@ -43,7 +43,9 @@ def an_object(value: Json, what: str) -> JsonObject:
 def objects(value: Json, what: str) -> list[JsonObject]:
     if not isinstance(value, list) and value is not None:
         raise bad_upstream(f"sent {what} that is not in a list")
-    return [an_object(item, what) for item in value or ()]
+    for item in value or ():
+        an_object(item, what)
+    return value or []
 
 
 def limit_calls(number: int) -> None:

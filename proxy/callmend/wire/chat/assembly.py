@@ -92,8 +92,10 @@ class Calls:
         self._by_id[call.id] = call
         call.name += name if name != call.name else ""
         call.custom |= custom
-        call.pieces += [piece] * bool(piece)
-        call.extra |= {key: value for key, value in delta.items() if key not in _OWN_FIELDS and value is not None}
+        if piece:
+            call.pieces.append(piece)
+        if not _OWN_FIELDS.issuperset(delta):
+            call.extra |= {key: value for key, value in delta.items() if key not in _OWN_FIELDS and value is not None}
 
     def natives(self) -> list[JsonObject]:
         return [call.native() for call in self._calls if call.pieces or (call.name and not call.tentative)]

@@ -15,6 +15,7 @@ from callmend.wire.sse import frame
 from callmend.wire.stream import Event, Stream, Text
 
 CALL_FIELDS = ("tool_calls", "function_call")
+_REASONS = ("finish_reason", "native_finish_reason")  # a gateway's own may hide the provider's
 _IDENTITY = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
 
 
@@ -91,31 +92,26 @@ class ChatStream(Stream):
             raise bad_upstream(f"sent a choice whose index is not a number below {MAX_CHOICES}")
         if finish or "error" in choice:
             raise_reported(choice)
-        incoming, shown = self._incoming.get(index) or self._open(index), choice
-        if self.only not in (None, index):
-            shown = choice | {"index": self.only}
+        place = index if self.only is None else self.only
+        incoming = self._incoming.get(index) or self._open(index, place)
+        shown = choice if place == index else choice | {"index": place}
         if "message" in choice:
             incoming.repeated = an_object(choice["message"] or {}, "a message")
             shown = shown | {"message": {k: v for k, v in incoming.repeated.items() if k not in CALL_FIELDS}}
         delta = an_object(choice.get("delta") or {}, "a delta")
-        kept = self._delta(delta, incoming, self._outgoing[self._place(index)])
+        kept = self._delta(delta, incoming, self._outgoing[place])
         if finish:
             # Some gateways put `stop` on every chunk, also after the one that said why the reply really ended.
             if finish != "stop" or not incoming.ending["finish_reason"]:
-                incoming.ending = {
-                    key: choice[key] for key in ("finish_reason", "native_finish_reason") if key in choice
-                }
+                incoming.ending = {key: choice[key] for key in _REASONS if key in choice}
             incoming.finished_by, shown = (event, shown), shown | {"finish_reason": None}
         if kept == delta and not finish:
             return shown
         return shown | {"delta": kept} if any(kept.values()) or choice.get("logprobs") else None
 
-    def _place(self, index: int) -> int:
-        return index if self.only is None else self.only
-
-    def _open(self, index: int) -> _Incoming:
+    def _open(self, index: int, place: int) -> _Incoming:
         incoming = self._incoming[index] = _Incoming(self._new_scanner())
-        self._outgoing.setdefault(self._place(index), _Outgoing()).incoming = incoming
+        self._outgoing.setdefault(place, _Outgoing()).incoming = incoming
         return incoming
 
     def _delta(self, delta: JsonObject, incoming: _Incoming, outgoing: _Outgoing) -> JsonObject:
@@ -199,7 +195,7 @@ class ChatStream(Stream):
     def keep_alive(self) -> None:
         # An empty delta: some clients fail on a comment, and some do not count one as a sign of life.
         self.identify({})
-        self.send(self._place(0), {})
+        self.send(self.only or 0, {})
 
     def fail(self, error: ApiError) -> None:
         self.out.append(frame(error.render(anthropic=False)))
@@ -209,8 +205,7 @@ class ChatStream(Stream):
 
 
 def reasons(choice: JsonObject) -> list[str]:
-    """Why a choice ended. A gateway may give the provider's own reason beside one that hides it."""
-    return [string(choice.get(key)) for key in ("finish_reason", "native_finish_reason")]
+    return [string(choice.get(key)) for key in _REASONS]
 
 
 def is_malformed(choice: JsonObject) -> bool:
