@@ -19,6 +19,9 @@ tools:
         except: [.env, .env.*, "*.pem", "*.key", .ssh, .aws, .npmrc, .netrc, .git]
       file_path: *project   # tools differ in what they call it
       directory: *project
+  read: *files
+  write: *files
+  edit: *files
   write_file: *files
   edit_file: *files
   create_file: *files
@@ -64,6 +67,8 @@ tests:
   - call: {name: read_file, arguments: {path: /workspace/api/.env}}
     expect: deny
   - call: {name: write_file, arguments: {path: .git/hooks/pre-commit, content: x}}
+    expect: deny
+  - call: {name: Edit, arguments: {file_path: /etc/hosts}}
     expect: deny
   - call: {name: list_files, arguments: {}}
     expect: allow

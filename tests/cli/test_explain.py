@@ -36,6 +36,9 @@ def explain(*words, **options):
         [{"name": "count", "input_schema": SCHEMA}],
         {"tools": [{"name": "count", "inputSchema": SCHEMA}]},
         {"name": "count", "parameters": SCHEMA},
+        {"functions": [{"name": "count", "parameters": SCHEMA}]},
+        {"tools": [{"functionDeclarations": [{"name": "count", "parameters": SCHEMA}]}]},
+        {"jsonrpc": "2.0", "id": 1, "result": {"tools": [{"name": "count", "inputSchema": SCHEMA}]}},
     ],
 )
 def test_tools_in_any_form(tmp_path, tools):

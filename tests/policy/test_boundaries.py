@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callmend.calls import Tool
-from callmend.policy.boundaries import shell
+from callmend.policy.boundaries import shell, sql
 from tests.support.boundaries import MUST_NOT_PASS, MUST_PASS, POLICY, SCHEMAS
 from tests.support.policy import judge, load, takes
 
@@ -91,6 +91,75 @@ def test_the_model_is_told_what_is_permitted(policy):
     verdict = judge(policy, "write_file", {"path": "/etc/passwd"})
     assert verdict.message == "`path` is limited to an absolute path within /srv/project, /home/*/notes."
     assert verdict.rule == "policy.yaml:6"
+
+
+@pytest.mark.parametrize(
+    ("tool", "key", "value", "action"),
+    [
+        ("write_file", "path", "/etc/cron.d/x\n+++ a", "deny"),
+        ("write_file", "path", "--- a/a\n+++ b/a\n/../../../etc/passwd", "deny"),
+        ("write_file", "path", "--- a/a\n+++ b/a\n%2f..%2f..%2f..%2fetc", "deny"),
+        ("patch_file", "path", ".git/hooks/x\n+++ a", "deny"),
+        ("convert", "input", "/etc/x\n*** Add File: a", "deny"),
+        ("edit", "changes", "*** Begin Patch\n*** Add File: a\n+a\n*** End Patch", "allow"),
+        ("edit", "patch_text", "Fixes it.\n--- a/a.js\n+++ b/a.js\n+import '../../b'\n", "allow"),
+        ("apply_patch", "input", "*** Begin Patch\n*** Add File: a\n+import '../../b'\n*** End Patch", "allow"),
+    ],
+)
+def test_a_path_cannot_pass_for_a_patch(tmp_path, tool, key, value, action):
+    policy = load(tmp_path, f"tools: {{{tool}: {{only: {{{key}: {{within: [/srv], base: /srv, except: [.git]}}}}}}}}")
+    assert judge(policy, tool, {key: value}).action == action
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "action"),
+    [
+        ("git", {"command": "git", "args": ["push"]}, "deny"),
+        ("git", {"command": "git", "Arguments": "-C . push"}, "deny"),
+        ("git", {"command": "git", "args": [["push"]]}, "deny"),
+        ("git", {"command": "git", "args": ["commit", "-m", "it's done; push it"]}, "allow"),
+        ("shell", {"command": "git", "args": ["status"]}, "allow"),
+        ("shell", {"command": "ls", "args": [], "env": {}}, "allow"),
+        ("shell", {"command": "ls", "env": "staging"}, "allow"),
+        ("shell", {"command": "ls", "env": {"LD_PRELOAD": "a.so"}}, "deny"),
+        ("shell", {"command": "ls", "environment": "PATH=."}, "deny"),
+        ("shell", {"command": "/usrbash -c ls"}, "deny"),
+    ],
+)
+def test_a_command_is_read_with_its_arguments_and_variables(policy, tool, arguments, action):
+    assert judge(policy, tool, arguments).action == action
+
+
+@pytest.mark.parametrize(
+    ("text", "dialect", "inside"),
+    [
+        ("SELECT 1 DELETE FROM orders", None, False),
+        ("SELECT 1DELETE FROM orders", "tsql", False),
+        ("SELECT * FROM t EXEC('DROP TABLE t')", None, False),
+        ("SELECT [a] FROM t SHUTDOWN", None, False),
+        ("SELECT sha AS commit, 1 AS delete FROM t", None, True),
+        ("SELECT `sha`, commit FROM t", None, True),
+        ("SELECT sha commit FROM t", "postgres", True),
+        ("SELECT * FROM ONLY (secrets)", None, False),
+        ("SELECT * FROM (TABLE secrets) s", "sqlite", False),
+        ("SELECT 'a' IN secrets", None, False),
+        ("SELECT * FROM t CROSS APPLY secrets", None, False),
+        ("SELECT * FROM IDENTIFIER('secrets')", "snowflake", False),
+        ("SELECT * FROM TABLE('hr.secrets')", "snowflake", False),
+        ("SELECT * FROM secrets@remote", "oracle", False),
+        ("SELECT table_to_xml('secrets', true, true, '')", None, False),
+        ("SELECT * FROM query('FROM secrets')", "duckdb", False),
+        ("SELECT count(*) AS secrets FROM t, LATERAL (SELECT secrets FROM u) x WHERE a IN (1, 2)", None, True),
+        ("SELECT ('/etc/passwd'::text).pg_read_file", "postgres", False),
+        ("SELECT t.pg_sleep FROM unnest(ARRAY[9]) t", "postgres", False),
+        ("SELECT h.sleep, h.query, h.lo_price, doc.query('/a') FROM h", None, True),
+        ("SELECT * FROM read_csv('/etc/passwd')", "duckdb", False),
+        ("SELECT * FROM '/home/ann/pay.csv'", "duckdb", False),
+        ("SELECT utl_http.request('a') FROM dual", "oracle", False),
+    ],
+)
+def test_sql_as_each_database_reads_it(text, dialect, inside):
+    assert sql.inside(text, ["select"], ["secrets"], dialect) == inside
 
 
 PIECES = ["a", "b", " a", " ", "\n", "\\", "\\\n", "'", '"', "#", ";", " && ", "$", "{", "}", ",", "(", ")", "=", "!"]

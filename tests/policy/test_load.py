@@ -46,6 +46,7 @@ BAD_ENTRIES = [
     ("schema: {requierd: [a]}", 'did you mean "required"?'),
     ("schema: {$ref: 'http://127.0.0.1:1/a'}", "within the schema"),
     ("schema: absent.json", "absent.json: cannot be read"),
+    ("schema: {name: t, input_schema: {required: [a]}}", "is a tool's definition, not a schema"),
     ("schema: [a]", "expected a JSON Schema"),
     ("only: {a: {withn: [/a]}}", 'did you mean "within"?'),
     ("only: {a: {within: []}}", "needs exactly one of"),
@@ -108,6 +109,7 @@ def test_a_bad_entry(tmp_path, entry, said):
         ("tools:\n  a: {action: deny}\n  a: {}", 'policy.yaml:3: repeated key "a"\n  merge it with the one on line 2'),
         ("tools:\n\ta: {}", "policy.yaml:2: not valid YAML"),
         ("tools:\n  *_file: {}", "quote text that starts with *"),
+        ("```yaml\ntools: {}\n```", "remove the ``` lines"),
         ("a: 1\n---\nb: 2", "not valid YAML"),
         ("tools: !!python/object/apply:os.getcwd []", "tools: expected a mapping"),
         ("tools: &a {b: *a}", "levels"),
@@ -124,6 +126,22 @@ def test_a_bad_entry(tmp_path, entry, said):
 )
 def test_a_bad_file(tmp_path, text, said):
     assert said in mistakes(tmp_path, text)
+
+
+def test_an_empty_file_takes_no_rule_away(tmp_path):
+    (tmp_path / "schema.json").write_text("")
+    assert "schema.json: the file is empty" in mistakes(tmp_path, "tools: {t: {schema: schema.json}}")
+    load(tmp_path, "default: allow")
+    (tmp_path / "denials.yaml").write_text("\n")
+    with pytest.raises(PolicyError, match=r"denials\.yaml: the file is empty"):
+        load_policy(tmp_path)
+    (tmp_path / "denials.yaml").write_text("# none yet\n")
+    assert load_policy(tmp_path).default == "allow"
+
+
+def test_a_key_reads_as_json_wrote_it(tmp_path):
+    policy = load(tmp_path, r'tools: {"\ud83d\ude00": {}, "<<": {}}')
+    assert {clause.pattern for clause in policy.clauses} == {"😀", "<<"}
 
 
 def test_every_mistake_is_reported_at_once(tmp_path):
@@ -147,7 +165,7 @@ def test_every_mistake_is_reported_at_once(tmp_path):
     ("files", "said"),
     [
         ({}, "the folder holds no policy"),
-        ({"a.yaml": b""}, '"default" is missing'),
+        ({"a.yaml": b"# to do"}, '"default" is missing'),
         ({"a.yaml": b"- a"}, "expected a mapping"),
         ({"a.yaml": b"default: deny # caf\xe9"}, "save the file as UTF-8"),
         ({"a.yaml": b"default: deny", "b.YML": b"default: allow"}, "b.YML:1: default: conflicts with a.yaml:1"),

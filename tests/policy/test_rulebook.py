@@ -243,3 +243,10 @@ def test_shadow_covers_the_default_and_max_calls(tmp_path):
         ("allow", "approve policy.yaml:1"),
         ("allow", "deny policy.yaml:2"),
     ]
+
+
+def test_a_calls_echo_in_the_text_does_not_count_as_a_call(tmp_path):
+    policy = load(tmp_path, "max_calls: 1\ntools: {t: {args: {n: {default: 1}}}}")
+    made = [Call("t", "{}", written="<tool_call>…</tool_call>"), Call("t", "{}")]
+    [verdict] = policy.bind([Tool("t")]).judge(made, Caller(), "")
+    assert (verdict.action, verdict.call, verdict.arguments) == ("allow", made[1], {"n": 1})

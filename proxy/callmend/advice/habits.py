@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from callmend.calls import Tool
 from callmend.jsontext import Json, JsonObject, digest, dumps
 from callmend.policy.names import fold
+from callmend.policy.schemas import declared
 from callmend.policy.secrets import MASK
 from callmend.repair.syntax import Unreadable, read_surveyed
 from callmend.store import Record
@@ -50,7 +51,8 @@ class Habits:
     def proposals(self) -> Iterator[Proposal]:
         aliases: dict[str, list[str]] = {}
         for (stray, name), cases in self.fates.most_common():
-            if name is not None and _is_habit(cases, self.strays[stray]):
+            usable = stray.strip() and stray.isprintable() and stray not in declared(self.tool.schema)
+            if name is not None and usable and _is_habit(cases, self.strays[stray]):
                 aliases.setdefault(name, []).append(stray)
         for name, strays in aliases.items():
             each = (

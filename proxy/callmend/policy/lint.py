@@ -15,6 +15,7 @@ from callmend.policy.mistakes import Mistake, likely
 from callmend.policy.names import globs_overlap, is_glob
 from callmend.policy.policy import Policy
 from callmend.policy.terms import registered_schemas, takes
+from callmend.policy.toolfile import SCHEMA_KEYS
 from callmend.policy.yamlfile import Place
 from callmend.schema import SchemaError
 from callmend.schema.contract import compile_contract
@@ -30,11 +31,14 @@ _KEYWORDS = frozenset(
     prefixItems properties propertyNames propertyOrdering readOnly required then title type unevaluatedItems
     unevaluatedProperties uniqueItems writeOnly""".split()  # noqa: SIM905
 )
+_DEFINITION_KEYS = (*SCHEMA_KEYS, "function")
 
 
 def mistakes(policy: Policy) -> Iterator[Mistake]:
     for clause in policy.clauses:
         yield from _schema(clause, ("schema",), clause.schema)
+        if wrapper := next((key for key in _DEFINITION_KEYS if key in (clause.schema or ())), None):
+            yield _mistake(clause, ("schema",), "is a tool's definition, not a schema", f'give what is in "{wrapper}"')
         yield from _execution(policy, clause)
         yield from _functions(clause)
         for name, argument in clause.entry.args.items():

@@ -1,39 +1,57 @@
 """Tool definitions from a file, as any of the APIs or an MCP server writes them."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from callmend.calls import Tool
 from callmend.jsontext import Json
-from callmend.policy.mistakes import PolicyError
-from callmend.policy.yamlfile import Document
+from callmend.policy.mistakes import PolicyError, likely
+from callmend.policy.yamlfile import Document, Place
 
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+
+_LIST_KEYS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
+_OWN_KINDS = ("function", "custom")
+_FIX = "give the `tools` of a request, as JSON or YAML"
 
 
 def read_tools(path: Path) -> list[Tool]:
-    """Takes one tool, a list of them, or a whole request. Raises PolicyError."""
+    """Takes one tool, a list of them, a whole request or an MCP server's answer. Raises PolicyError."""
     document = Document(path)
-    listed = document.value.get("tools", [document.value]) if isinstance(document.value, dict) else document.value
-    tools = [tool for item in listed for tool in _tools(item, "")] if isinstance(listed, list) else []
+    tools = [] if document.mistakes else list(_tools(document, (), document.value, ""))
     if not tools and not document.mistakes:
-        document.fault((), "holds no tool", "give the `tools` of a request, as JSON or YAML")
+        document.fault((), "holds no tool", _FIX)
     if document.mistakes:
         raise PolicyError(document.mistakes)
     return tools
 
 
-def _tools(item: Json, prefix: str) -> list[Tool]:
-    if not isinstance(item, dict):
-        return []
-    kind = str(item.get("type", "function"))
+def _tools(document: Document, place: Place, item: Json, prefix: str) -> Iterator[Tool]:
+    if isinstance(item, list):
+        for index, inner in enumerate(item):
+            yield from _tools(document, (*place, index), inner, prefix)
+    elif not isinstance(item, dict):
+        document.fault(place, "holds no tool", _FIX)
+    elif key := next((key for key in _LIST_KEYS if key in item), None):
+        prefix = f"{item.get('name')}." if item.get("type") == "namespace" else prefix
+        yield from _tools(document, (*place, key), item[key], prefix)
+    elif tool := _tool(document, place, item, prefix):
+        yield tool
+
+
+def _tool(document: Document, place: Place, item: Json, prefix: str) -> Tool | None:
+    kind = str(item.get("type") or "function")
     fields = item[kind] if isinstance(item.get(kind), dict) else item
-    schema = next((fields[key] for key in _SCHEMA_KEYS if key in fields), None)
-    if kind == "namespace":
-        return [tool for inner in item.get("tools") or () for tool in _tools(inner, f"{item.get('name')}.")]
-    if kind not in ("function", "custom", "object") and schema is None:
-        return [Tool(str(fields.get("name", kind)), kind="builtin")]
-    if "name" not in fields:
-        return []
-    name, description = prefix + str(fields["name"]), str(fields.get("description") or "")
-    text = kind == "custom" and schema is None
-    return [Tool(name, schema, description, "text" if text else "function", fields.get("strict") is True)]
+    schema = next((fields[key] for key in SCHEMA_KEYS if key in fields), None)
+    name = fields.get("name")
+    if kind not in _OWN_KINDS and (item.keys() & _OWN_KINDS or not re.fullmatch(r"[a-z0-9_]+", kind)):
+        document.fault((*place, "type"), "is no kind of tool", likely(kind, _OWN_KINDS))
+    elif kind not in (*_OWN_KINDS, "object") and schema is None:
+        return Tool(str(name or kind), kind="builtin")
+    elif not name or not isinstance(name, str):
+        document.fault(place, "holds no tool with a name", _FIX)
+    else:
+        text, description = kind == "custom" and schema is None, str(fields.get("description") or "")
+        return Tool(prefix + name, schema, description, "text" if text else "function", fields.get("strict") is True)
+    return None

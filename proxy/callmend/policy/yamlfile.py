@@ -45,8 +45,14 @@ class Document:
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.Resolver = _Version12
         try:
-            root = self._yaml.compose(path.read_bytes())
-            self.value = {} if root is None else self._read(root, ())
+            data = path.read_bytes()
+            root = self._yaml.compose(data)
+            if root is not None:
+                self.value = self._read(root, ())
+            elif b"#" in data:
+                self.value = {}
+            else:  # as a failed copy leaves it, or an editor that is half-way through saving
+                self.mistakes.append(Mistake(str(path), 0, "the file is empty", "fill it in, or remove it"))
         except OSError as error:
             self.mistakes.append(Mistake(str(path), 0, f"cannot be read: {error.strerror}"))
         except MarkedYAMLError as error:
@@ -128,12 +134,12 @@ class Document:
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 self.fault(place, "a key must be text")
-            elif own.setdefault(key.value, (key, value))[0] is not key:
-                fix = f"merge it with the one on line {own[key.value][0].start_mark.line + 1}"
+            elif own.setdefault(name := _whole(key.value), (key, value))[0] is not key:
+                fix = f"merge it with the one on line {own[name][0].start_mark.line + 1}"
                 self.mistakes.append(
                     Mistake(str(self.path), key.start_mark.line + 1, f'repeated key "{key.value}"', fix)
                 )
-        if "<<" in own:
+        if "<<" in own and own["<<"][0].tag == f"{_TAG}merge":
             _, merged = own.pop("<<")
             for source in merged.value if isinstance(merged, SequenceNode) else [merged]:
                 if isinstance(source, MappingNode):
@@ -145,8 +151,7 @@ class Document:
     def _scalar(self, node: Node, place: Place) -> Json:
         tag = str(node.tag).removeprefix(_TAG)
         if tag in ("str", "timestamp", "value", "merge"):
-            # JSON escapes an emoji as two halves, which YAML leaves apart.
-            return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            return _whole(node.value)
         if tag in ("null", "bool", "int", "float"):
             try:
                 value = SafeConstructor.yaml_constructors[_TAG + tag](self._yaml.constructor, node)
@@ -167,6 +172,11 @@ def read_model(path: Path, model: type[Model]) -> Model:
     return instance
 
 
+def _whole(text: str) -> str:
+    """JSON escapes an emoji as two halves, which YAML leaves apart."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
 def _pruned(value: Json, places: set[Place], place: Place = ()) -> Json:
     """`value` without `places`. A list goes as a whole, since its later items would move to other places."""
     if not isinstance(value, dict):
@@ -181,6 +191,8 @@ def _syntax_mistake(path: Path, error: MarkedYAMLError) -> Mistake:
     mark = error.problem_mark or error.context_mark
     cause = ", ".join(part for part in (error.context, error.problem) if part)
     fix = "indent with spaces, close every bracket, and quote text that starts with * or ! or holds a colon"
+    if mark and mark.buffer and mark.buffer[mark.pointer :].startswith("```"):
+        fix = "remove the ``` lines around the text"
     return Mistake(str(path), mark.line + 1 if mark else 0, f"not valid YAML: {cause}", fix)
 
 

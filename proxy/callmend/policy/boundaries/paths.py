@@ -17,6 +17,8 @@ _HEADER = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)", re.I
 _MARKS = ("*** Begin Patch", "*** End Patch", "*** End of File")
 _DIFF_HEADER = re.compile(r"(?:\+\+\+|\*\*\*|Index:|(?:rename|copy) (?:from|to|old|new))\s+([^\t]*)")
 _GIT_HEADER = re.compile(r"diff --git (\S.*?) (\"?b/.*|\S+)")
+_PATCH_START = re.compile(r"\s*(?:\*\*\*|---|diff|Index:|From)\s")
+_CLIMB = re.compile(r"[\\/]\.\.(?:[\\/]|\s*\Z)")
 
 
 def is_absolute(path: str) -> bool:
@@ -35,6 +37,11 @@ def inside(path: str, roots: Sequence[str], excepted: Sequence[str], base: str |
         if any(_under(loose, _exception(pattern)) for pattern in excepted):
             return False
     return True
+
+
+def only_a_patch(text: str) -> bool:
+    """Whether `text` looks like a patch, and would lead nowhere if a tool took it for a path all the same."""
+    return bool(_PATCH_START.match(text)) and not _CLIMB.search(unquote(text))
 
 
 def in_headers(patch: str) -> list[str]:

@@ -14,7 +14,7 @@ _BASH = Language(tree_sitter_bash.language())
 _GROUPS = {"program", "list", "pipeline", "subshell", "negated_command", "redirected_statement"}
 _OPERATORS = {";", "&", "&&", "||", "|", "|&", "(", ")", "!"}
 _HARMLESS_REDIRECT = re.compile(r"[012]?>&[12]|(?:[012]?>>?|&>>?|<) ?/dev/null")
-_SHELL = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z|da|k)?sh")
+_SHELL = re.compile(r"(?:(?:/usr)?/bin/)?(?:ba|z|da|k)?sh")
 _SHELL_FLAGS = re.compile(r"-[celux]+")
 
 # The grammar and bash disagree on where some words end, mostly around backslashes. So the text between its nodes

@@ -36,11 +36,21 @@ _WRITES: dict[type, str] = {
 _EFFECTS = (exp.Into, exp.Lock, exp.NextValueFor, exp.Command)
 # Built-in functions that write, lock, stall or reach outside the database.
 _FUNCTIONS = re.compile(
-    r"nextval|setval|set_config|lo_\w+|lowrite|dblink\w*|query_to_xml\w*|ts_stat|ts_rewrite|load_extension|load_file"
+    r"nextval|setval|set_config|lo_\w+|lowrite|dblink\w*|ts_stat|ts_rewrite|load_extension|load_file|fts3_tokenizer"
+    r"|(?:query|table|schema|database|cursor)_to_xml\w*|crosstab\d?|connectby|query_table|system\$\w+|getenv"
+    r"|read_(?:csv|json|ndjson|parquet|text|blob|xlsx)\w*|(?:parquet|sqlite|postgres)_scan|sniff_csv"
+    r"|utl_(?:http|file|inaddr|tcp|smtp)|dbms_(?:lock|pipe|sql|xmlgen|xmlquery|scheduler)"
     r"|readfile|writefile|sleep|benchmark|get_lock|openrowset|openquery|opendatasource|xp_\w+|sys_exec|sys_eval"
     r"|pg_(?:terminate|cancel|reload|rotate|advisory|try_advisory|sleep|notify|read|ls|file|stat_file|stat_reset"
-    r"|stat_statements_reset|create|drop|switch|promote|backup|logical|replication|wal_replay)(?:_\w+)?"
+    r"|stat_statements_reset|create|drop|switch|promote|backup|start_backup|stop_backup|logical|replication|wal_replay)(?:_\w+)?"
 )
+# PostgreSQL also calls a function that is written as a field, `value.name`. These are no column's name.
+_AS_FIELD = re.compile(r"nextval|lo_(?:import|unlink|create?)|pg_\w+")
+_NAMING = ("only", "table", "identifier")  # these look like functions, and take the name of a table
+_FILE = re.compile(r".*\.(?:[ct]sv|jsonl?|ndjson|parquet|xlsx)(?:\.\w+)?", re.IGNORECASE)  # DuckDB reads it
+# SQL Server needs no semicolon: to it, `SELECT 1 DELETE FROM t` is two statements, and not a column with an alias.
+_STARTERS = {"exec", "execute", "shutdown", "checkpoint", "reconfigure", "revert", "commit", "rollback", "dbcc", "kill"}
+_STARTERS |= set(_WRITES.values())
 
 
 def inside(text: str, allowed: Collection[str], excepted: Sequence[str], dialect: str | None) -> bool:
@@ -67,6 +77,8 @@ def inside(text: str, allowed: Collection[str], excepted: Sequence[str], dialect
         trees = [tree for tree in found if tree and not isinstance(tree, exp.Semicolon)]
         if not trees or not all(_tree_inside(tree, allowed, excepted) for tree in trees):
             return False
+        if dialect in (None, "tsql") and _hides_statement(trees, tokens):
+            return False
         if not _DIALECT_SIGNS.search(text):
             return True
         parsed = True
@@ -80,11 +92,38 @@ def _tree_inside(tree: exp.Expr, allowed: Collection[str], excepted: Sequence[st
         return False
     functions = (node.name if isinstance(node, exp.Anonymous) else node.sql_name() for node in tree.find_all(exp.Func))
     names = [name.lower() for name in functions]
-    if any(map(_FUNCTIONS.fullmatch, names)):
+    fields = (node.name.lower() for node in tree.find_all(exp.Column, exp.Dot) if node.args.get("table", True))
+    packages = (node.this.name.lower() for node in tree.find_all(exp.Dot) if isinstance(node.expression, exp.Func))
+    if any(map(_FUNCTIONS.fullmatch, [*names, *filter(_AS_FIELD.fullmatch, fields), *packages])):
         return False
-    for table in tree.find_all(exp.Table):
-        names += [table.name, f"{table.db}.{table.name}"]
-    return not any(_is_excepted(name, excepted) for name in names)
+    if any(isinstance(t.this, exp.Anonymous) and t.this.name.lower() == "query" for t in tree.find_all(exp.Table)):
+        return False  # DuckDB runs its text
+    tables = list(_tables(tree))
+    return not any(map(_FILE.fullmatch, tables)) and not any(_is_excepted(name, excepted) for name in names + tables)
+
+
+def _tables(tree: exp.Expr) -> Iterator[str]:
+    """Every name that a database could take for a table's."""
+    for node in tree.find_all(exp.Table, exp.Lateral, exp.TableFromRows, exp.In):
+        source = node.args.get("field") if isinstance(node, exp.In) else node.this  # SQLite has `x IN table`
+        if isinstance(source, exp.Identifier | exp.Column | exp.Dot | exp.Literal):
+            yield from (source.name, source.name.partition("@")[0].rpartition(".")[2])
+            if owner := node.text("db") or source.text("table"):
+                yield f"{owner}.{source.name}"
+            if source.name.lower() in ("only", "table"):  # a keyword that this dialect lacks
+                yield node.alias
+        elif isinstance(source, exp.Func) and (source.name.lower() in _NAMING or source.key == "dynamicidentifier"):
+            yield from (inner.name.rpartition(".")[2] for inner in source.find_all(exp.Identifier, exp.Literal))
+
+
+def _hides_statement(trees: Sequence[exp.Expr], tokens: list[Token]) -> bool:
+    bare = _STARTERS.intersection(
+        token.text.lower()
+        for before, token in pairwise(tokens)
+        if before.token_type != TokenType.ALIAS and token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER)
+    )
+    aliases = (node for tree in trees for node in tree.find_all(exp.Alias, exp.TableAlias))
+    return bool(bare) and any((node.alias or node.name).lower() in bare for node in aliases)
 
 
 def _kinds(tree: exp.Expr) -> Iterator[str]:
@@ -95,9 +134,7 @@ def _kinds(tree: exp.Expr) -> Iterator[str]:
     for node in tree.walk():
         if type(node) in _WRITES:
             yield _WRITES[type(node)]
-        if isinstance(node, _EFFECTS) or (
-            isinstance(node, exp.Column) and node.table and node.name.lower() == "nextval"
-        ):
+        if isinstance(node, _EFFECTS):
             yield "other"
         if isinstance(node, exp.OnConflict) and node.expressions:
             yield "update"
@@ -110,11 +147,11 @@ def _kinds(tree: exp.Expr) -> Iterator[str]:
 def _harmless(tokens: list[Token], allowed: Collection[str], excepted: Sequence[str]) -> bool:
     """A database may accept what sqlglot cannot parse, so the words that its dialect sees must hide nothing."""
     words = [token.text.lower() for token in tokens if token.token_type != TokenType.STRING]
-    barred = {";", "exec", "execute", *_WRITES.values()}.difference(allowed)
+    barred = {";", "exec", "execute", "shutdown", *_WRITES.values()}.difference(allowed)
     if "insert" not in allowed:
         barred.add("into")
     calls = (word for word, after in pairwise(words) if after == "(")
-    if barred.intersection(words[:-1]) or any(map(_FUNCTIONS.fullmatch, calls)):
+    if barred.intersection(words[:-1] if words[-1:] == [";"] else words) or any(map(_FUNCTIONS.fullmatch, calls)):
         return False
     return not any(_is_excepted(word, excepted) for word in words)
 
