@@ -24,7 +24,7 @@ def run(serve: bool) -> None:
 async def _run(serve: bool) -> None:
     screen = Screen()
     screen.say("callmend demo", "bold")
-    screen.say("The proxy is the real one. The model is scripted, so this needs no key and no network.")
+    screen.say("The proxy is real. The model is scripted, so this needs no key and no network.")
     async with set_up() as stage:
         show = asyncio.create_task((traffic if serve else tour)(stage, screen))
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -172,6 +172,13 @@ def test_an_approval_that_was_answered_elsewhere_cannot_be_answered(visit, guard
     expect(page.get_by_role("button", name="Approve", exact=True)).to_have_count(0)
 
 
+def test_what_is_too_large_to_show_cannot_be_approved_unseen(visit, guarded, model):
+    with waiting(guarded, model, {"body": "x" * 500_000}) as (approval, _):
+        card = visit(guarded).get_by_role("article")
+        expect(card).to_contain_text(f"callmend approvals approve {approval['id']}")
+        expect(card.get_by_role("button")).to_have_text(["Deny"])
+
+
 def test_the_list_is_live_pages_back_and_can_be_held(visit, guarded, model):
     def make(count):
         model.play(Says(calls=[("book", {"room": "a"})] * count))

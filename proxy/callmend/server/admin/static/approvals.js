@@ -2,10 +2,12 @@
 
 import { get, post } from "./api.js";
 import { $, el, fill, foreign } from "./dom.js";
+import { write } from "./json.js";
 import { facts, json } from "./parts.js";
 import { clock, several } from "./words.js";
 
 const LINGER_MS = 6000;
+const MOST_SHOWN = 500_000; // characters; more could freeze the page, and the rest of the queue with it
 const queue = $("queue");
 const approver = $("approver").querySelector("input");
 const cards = new Map();
@@ -38,22 +40,29 @@ function count() {
 }
 
 function newCard(approval) {
-  const reason = el("input", { maxLength: 2000, ariaLabel: "Reason", placeholder: "Why deny? The model is told" });
+  const reason = el("input", { maxLength: 2000, ariaLabel: "Reason", placeholder: "Reason, if you deny" });
   const button = (name, decision, text) => el(name, { onclick: () => decide(card, approval, decision, reason.value) }, text);
-  const controls = el("fieldset", reason, button("button", "deny", "Deny"), button("button.primary", "approve", "Approve"));
+  const fits = write(approval.arguments).length <= MOST_SHOWN;
+  const approve = fits && button("button.primary", "approve", "Approve");
+  const controls = el("fieldset", reason, button("button", "deny", "Deny"), approve);
   const status = el("p.status", { role: "status", tabIndex: -1 });
   const { user, caller, model, rule } = approval;
   const node = el(
     "article.card",
     { ariaLabel: `Approval ${approval.id}` },
     el("header", el("h3", foreign(approval.tool)), el("span.note", foreign(approval.message))),
-    json(approval.arguments),
+    fits ? json(approval.arguments) : tooLarge(approval),
     facts({ User: user, Caller: caller, Model: model, Rule: rule, Expires: clock(approval.expires) }),
     el("footer", controls, status),
   );
   const card = { node, controls, status, settled: 0 };
   queue.append(node);
   return card;
+}
+
+function tooLarge({ id }) {
+  const commands = el("pre", `callmend approvals list\ncallmend approvals approve ${id}`);
+  return [el("p.fault", "The arguments are too large to show here. Read and approve them in a terminal."), commands];
 }
 
 async function decide(card, approval, decision, reason) {

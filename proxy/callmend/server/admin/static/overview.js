@@ -24,9 +24,10 @@ export async function refreshOverview() {
 
 /** A day, unless all of its calls are so recent that they would stand in one or two bars. */
 async function choosePeriod() {
-  const periods = [900, 3600, 86400];
-  const counts = (await Promise.all(periods.map((seconds) => get("totals", { seconds })))).map((t) => sum(t.outcomes));
-  if (!settled) period.value = periods[counts.findIndex((count) => count >= counts.at(-1))];
+  const count = async (seconds) => sum((await get("totals", { seconds })).outcomes);
+  const day = await count(86400); // first, since calls keep coming
+  const seconds = (await count(3600)) < day ? 86400 : (await count(900)) < day ? 3600 : 900;
+  if (!settled) period.value = seconds;
   settled = true;
 }
 
