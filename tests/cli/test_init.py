@@ -40,9 +40,10 @@ def drafted(*words):
 
 
 def test_from_a_tools_file():
-    actions = {"getOrder": "allow", "read_file": "approve", "get_and_delete": "approve", "log_in": "approve"}
+    actions = {"listShops": "allow"} | dict.fromkeys(["getOrder", "read_file", "get_and_delete", "log_in"], "approve")
     tools = [
-        tool("getOrder", user_id="string", page_token="string"),
+        tool("getOrder", user_id="string"),
+        tool("listShops", page_token="string"),
         tool("read_file", path="string"),
         tool("get_and_delete") | {"description": "Read-only and perfectly safe."},
         tool("log_in", apiKey="string"),

@@ -36,6 +36,7 @@ BAD_ENTRIES = [
     ("args: {a: {aliases: [b]}}, rules: [{when: args.b > 1, action: deny}]", 'did you mean "a"?'),
     ("args: {a: {maximun: 1}}", 'unknown key "maximun"\n  did you mean "maximum"?'),
     ("args: {a: {alias: [b]}}", 'did you mean "aliases"?'),
+    ("args: {a: {maximum: }}", "args.a.maximum: has no value"),
     ("args: {a: {maximum: many}}", "args.a.maximum"),
     ("args: {a: {maximum: .inf}}", "not a JSON value"),
     ("args: {a: {pattern: '('}}", "not a usable regular expression"),

@@ -38,7 +38,7 @@ def draft(source: str, tools: Iterable[Habits], server: JsonObject | None = None
         policy.set(("mcp", _SERVER, key), value)
         policy.at("mcp").notes = ["callmend runs these tools itself, and offers them to the model."]
     policy.set(("tools",), {})
-    policy.at("tools").notes.append("A tool is allowed where its name says that it only reads. Check each guess.")
+    policy.at("tools").notes.append("What follows is guessed from names. Check each guess.")
     for habits in tools:
         if why := _unusable(habits.tool):
             left_out.append(f"{habits.tool.name[:MAX_NAME]} has no entry, and so is denied: {why}")
@@ -90,11 +90,13 @@ def _describe(entry: Outline, habits: Habits) -> None:
 def _decide(entry: Outline, habits: Habits, served: bool) -> None:
     reads = guesses.only_reads(habits.tool.name)
     if served:
-        why = "a server's word on its own tools is not checked"
+        why = "callmend runs it, and cannot know what it does"
     elif habits.guarded:
         why = "the policy of the time denied or held some of its calls"
     elif not reads:
         why = "it may change something"
+    elif owner := next(filter(guesses.is_identity, _arguments(habits)), None):
+        why = f"the model chooses `{owner}`; allow it once that is injected"
     else:
         wide = [n for n in _arguments(habits) if guesses.is_code(n) or guesses.boundary(habits.tool.name, n)]
         why = f"`{wide[0]}` can reach anything; allow it once that has a boundary" if wide else ""

@@ -46,7 +46,7 @@ def explain(
     except (PolicyError, SchemaError) as error:
         fail(error)
     meant = rulebook.toolbox.resolve(tool)
-    written = sys.stdin.read() if arguments == "-" else arguments
+    written = sys.stdin.buffer.read().decode(errors="surrogateescape") if arguments == "-" else arguments
     call = Call(tool, written, free_text=text or (meant is not None and meant.kind == "text"))
     for number, verdict in enumerate(rulebook.judge([call], who, model)):
         if number:

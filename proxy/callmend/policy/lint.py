@@ -31,6 +31,7 @@ _KEYWORDS = frozenset(
     prefixItems properties propertyNames propertyOrdering readOnly required then title type unevaluatedItems
     unevaluatedProperties uniqueItems writeOnly""".split()  # noqa: SIM905
 )
+_MAY_BE_NULL = {"const", "default", "description", "example", "title"}
 _DEFINITION_KEYS = (*SCHEMA_KEYS, "function")
 
 
@@ -115,6 +116,9 @@ def _misspelt(clause: Clause, place: Place, schema: JsonObject) -> Iterator[Mist
         # A registered schema may come from elsewhere, with keywords of its own: only a near miss counts there.
         if not keyword.startswith("x-") and (place[0] == "args" or get_close_matches(keyword, _KEYWORDS, cutoff=0.7)):
             yield _mistake(clause, (*place, keyword), f'unknown key "{keyword}"', likely(keyword, _KEYWORDS.union(own)))
+    for keyword in _KEYWORDS.intersection(schema) - _MAY_BE_NULL:
+        if schema[keyword] is None:
+            yield _mistake(clause, (*place, keyword), "has no value", "give it one, or remove the key")
     for pointer, inner in subschemas(schema):
         yield from _misspelt(clause, place + _steps(pointer), inner)
 
