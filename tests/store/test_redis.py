@@ -41,7 +41,7 @@ async def test_only_the_first_call_waits_for_a_silent_redis(server, opened, monk
         await store.get("k")
     with pytest.raises(StoreError, match="does not answer"):
         async with asyncio.timeout(0):  # strikes if the call waits at all
-            await store.get("k")
+            await store.put("k", b"1", 60)
     await asyncio.sleep(0.3)
     server.thaw()
     await store._link._probe
@@ -111,7 +111,8 @@ async def test_a_newer_or_foreign_store_is_refused_and_left_untouched(server, op
         client.flushdb()
         client.execute_command(command[0], "callmend:format", command[1])
     before = contents(server)
-    for attempt in (open_store(server.url), running.put("k", b"1", 60), add(running, entry())):
+    reads = [running.get("k")] if command[0] == "SET" else []  # to MGET, a key of another type is absent
+    for attempt in (open_store(server.url), running.put("k", b"1", 60), add(running, entry()), *reads):
         with pytest.raises(StoreError, match=cause):
             await attempt
     assert contents(server) == before

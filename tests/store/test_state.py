@@ -16,6 +16,15 @@ async def test_values_come_back_whole_and_in_the_order_asked(store, value):
     assert await store.get() == []
 
 
+async def test_readers_side_by_side_each_get_their_own_though_one_leaves(store):
+    for number in range(20):
+        await store.put(f"k{number}", b"%d" % number, 60)
+    leaving, *staying = (asyncio.create_task(store.get(f"k{number}", "k0")) for number in range(20))
+    await asyncio.sleep(0)
+    leaving.cancel()
+    assert await asyncio.gather(*staying) == [[b"%d" % number, b"0"] for number in range(1, 20)]
+
+
 async def test_values_expire(store):
     await store.put("approval:a", b"1", 0.02)
     await store.commit([Swap("approval:b", None, b"1", 0.02)])

@@ -1,4 +1,4 @@
--- Every operation on the Redis store, each of them atomic.
+-- Every operation on the Redis store but the reading of state, each of them atomic.
 -- ARGV holds the format, the operation's name, its arguments as JSON, and then any values that are not text.
 --
 -- callmend:format                    the format's version
@@ -141,13 +141,6 @@ end
 function operations.put(key, milliseconds)
   operations.mark()
   set(key, ARGV[4], milliseconds)
-end
-
-function operations.get(keys)
-  for place, key in ipairs(keys) do
-    keys[place] = call('GET', STATE .. key)
-  end
-  return keys
 end
 
 function operations.approvals()

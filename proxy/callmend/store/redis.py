@@ -1,5 +1,6 @@
 """The store in Redis, shared by any number of replicas. The work itself is done in redis.lua."""
 
+import asyncio
 import logging
 import math
 import os
@@ -27,6 +28,7 @@ class RedisStore(Store):
         self.location = link.location
         self._link = link
         self._retention = retention
+        self._gathering: tuple[set[str], asyncio.Task[dict[str, bytes | None] | StoreError]] | None = None
 
     @classmethod
     async def open(cls, url: str, retention: Retention, create: bool) -> Self:
@@ -50,7 +52,23 @@ class RedisStore(Store):
         await self._link.close()
 
     async def get(self, *keys: str) -> list[bytes | None]:
-        return list(await self._link.call("get", keys))
+        """All that is asked for in one round of the event loop goes to Redis together."""
+        if self._gathering is None:
+            wanted: set[str] = set()
+            self._gathering = wanted, asyncio.create_task(self._read(wanted))
+        wanted, reading = self._gathering
+        wanted.update(keys)
+        found = await asyncio.shield(reading)
+        if isinstance(found, StoreError):
+            raise type(found)(*found.args)
+        return [found[key] for key in keys]
+
+    async def _read(self, keys: set[str]) -> dict[str, bytes | None] | StoreError:
+        self._gathering = None
+        try:
+            return dict(zip(keys, await self._link.read(keys), strict=True))
+        except StoreError as error:
+            return error  # those who asked may all have left
 
     async def scan(self, group: str) -> dict[str, bytes]:
         if group != "approval":

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from importlib.resources import files
 from typing import Any
@@ -51,11 +52,22 @@ class Link:
 
     async def call(self, operation: str, *arguments: Json, values: list[bytes] | None = None) -> Any:
         """Runs an operation of redis.lua."""
+        return await self._ask(lambda: self._script(args=[FORMAT, operation, dumps(arguments), *(values or ())]))
+
+    async def read(self, keys: Iterable[str]) -> list[bytes | None]:
+        """Not in the script, which costs Redis several times as much: requests read far more than they write."""
+        names = ["callmend:format", *(f"callmend:state:{key}" for key in keys)]
+        found, *values = await self._ask(lambda: self._redis.mget(names))
+        if found not in (None, b"%d" % FORMAT):
+            raise self._explained(exceptions.ResponseError(f"FORMAT {found[:20].decode(errors='replace')}"))
+        return list(values)
+
+    async def _ask(self, command: Callable[[], Awaitable[Any]]) -> Any:
         if self._probe and not self._probe.done():
             raise self._silence()
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                return await self._script(args=[FORMAT, operation, dumps(arguments), *(values or ())])
+                return await command()
         except (TimeoutError, exceptions.TimeoutError):
             # A refused connection fails at once by itself. Only silence would cost every request the whole wait.
             if not self._probe or self._probe.done():
