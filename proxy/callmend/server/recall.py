@@ -22,7 +22,7 @@ class Recall:
         wanted = self._codec.wanted()
         stored = await memory.look_up(wanted, needed=not upstream_remembers) if wanted else {}
         self._awaited = self._codec.adopt(stored, upstream_remembers)
-        if (policy_remembers or history.is_signed()) and await memory.in_use():
+        if (policy_remembers or history.is_signed()) and history.may_have_replies() and await memory.in_use():
             await self._restore_replies()
         self._awaited = list({call.approval: call for call in self._awaited}.values())
         if self._awaited and not history.unfinished():

@@ -17,6 +17,7 @@ from callmend.wire.errors import bad_request
 from callmend.wire.shape import argument_text, objects_in, parsed_object, string, text_of
 
 MAX_RESTORED_BYTES = 256 * 1024
+_ASSISTANT = re.compile(rb'"assistant"')
 _RANDOM_ID = re.compile(r"[A-Za-z0-9]{9}$")  # some servers count their ids, and those name nothing alone
 _NO_LONGER_KEPT = Result("(This old result is no longer kept. Call the tool again if you need it.)")
 _SHORTENED = dumps(_NO_LONGER_KEPT.envelope()).decode()
@@ -66,6 +67,10 @@ class History(ABC):
     def is_reply(self, item: JsonObject) -> bool:
         return item.get("role") == "assistant"
 
+    def may_have_replies(self) -> bool:
+        """False spares a first turn its trip to the store."""
+        return _ASSISTANT.search(self.raw) is not None
+
     def is_signed(self) -> bool:
         return self.signed.search(self.raw) is not None
 
@@ -89,6 +94,9 @@ class History(ABC):
 
     def unsign(self, item: JsonObject) -> None:  # noqa: B027 - only some APIs bind reasoning to the history
         """Takes out the reasoning that is refused once anything before it has changed."""
+
+    def forget(self, span: slice) -> None:  # noqa: B027 - only Responses pairs reasoning with what follows it
+        """Makes a reply stand without its memory."""
 
     def replies(self) -> list[tuple[str, slice]]:
         """The anchor and place of each reply."""
@@ -124,6 +132,8 @@ class History(ABC):
             self.changed = True
         for remembered, span in reversed(kept):
             self._put_back(remembered, self.gather(span, remembered.items))
+        for remembered, span in reversed(places[: len(places) - len(kept)]):
+            self.forget(self.gather(span, remembered.items))
 
     def _put_back(self, remembered: Remembered, span: slice) -> None:
         ours, theirs = self.unanswered(remembered.items), self.unanswered(self.items[span])

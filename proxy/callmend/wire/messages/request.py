@@ -98,7 +98,10 @@ class MessagesRequest(Request):
 
     def accept(self, offer: Offer) -> None:
         if self.value("thread"):
-            raise unsupported("`thread`", "the upstream would keep the calls that were withheld. Send the history")
+            error = unsupported("`thread`", "the upstream would keep the calls that were withheld. Send the history")
+            # On this code, the official SDK's tool runner goes on without a thread.
+            error.native = {"details": {"error_code": "thread_unsupported_request"}}
+            raise error
         super().accept(offer)
 
     def read_terms(self) -> Terms:

@@ -123,8 +123,15 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
         reply = [items.as_input(item) for _, item in self.placed(attempt, answers)]
         if not self.request.stored and any(map(_is_only_upstream, reply)):
-            reply = [_unlinked(item) for item in reply if not _is_only_upstream(item)]  # it has kept nothing
+            reply = [items.unpaired(item) for item in reply if not _is_only_upstream(item)]  # it has kept nothing
         return reply + self._outputs(answers)
+
+    def transcript(self, ending: Ending) -> list[JsonObject]:
+        return self.hidden + self._notice(ending) if ending.notice else super().transcript(ending)
+
+    def _notice(self, ending: Ending) -> list[JsonObject]:
+        """As a whole item: llama.cpp refuses an assistant's message in the short form."""
+        return [items.as_input(self.text_part(ending.notice))] if ending.notice else []
 
     def _outputs(self, answers: Sequence[Answer]) -> list[JsonObject]:
         found = [item for a in answers if a.result for item in items.outputs(self.call_part(a), envelope(a))]
@@ -184,8 +191,7 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
             return before, [*self.request.history.items, *self.transcript(ending)]
         known = {call.id for call in last.calls}
         unknown = [items.as_input(self.call_part(answer)) for answer in answers if answer.call.id not in known]
-        notice = [{"role": "assistant", "content": ending.notice}] if ending.notice else []
-        return last.whole["id"], unknown + self._outputs(answers) + notice
+        return last.whole["id"], unknown + self._outputs(answers) + self._notice(ending)
 
 
 _ABSENT: JsonObject = {"tools": []}
@@ -193,12 +199,6 @@ _ABSENT: JsonObject = {"tools": []}
 
 def _is_only_upstream(item: JsonObject) -> bool:
     return item.get("type") == "reasoning" and not (item.get("encrypted_content") or item.get("content"))
-
-
-def _unlinked(item: JsonObject) -> JsonObject:
-    """Without the id that ties it to the reasoning before it."""
-    tied = item.get("type") in ("message", *items.NAMED)
-    return {key: value for key, value in item.items() if key != "id" or not tied}
 
 
 def _refuses(item: JsonObject) -> bool:

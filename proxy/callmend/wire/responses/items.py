@@ -7,7 +7,7 @@ from callmend.jsontext import Json, JsonObject
 from callmend.wire.codec import replayable_name
 from callmend.wire.errors import bad_upstream
 from callmend.wire.parts import Kind
-from callmend.wire.shape import argument_text, member, objects_in, parsed_object, string, text_of
+from callmend.wire.shape import argument_text, member, objects_in, parsed_object, string
 
 INVENTED = "_callmend"  # in the id of an item that the upstream does not know
 
@@ -105,10 +105,14 @@ def is_invented(item: JsonObject) -> bool:
 
 def as_input(item: JsonObject) -> JsonObject:
     """An upstream refuses an id that it never gave, and the one field that only output has."""
-    if is_invented(item) and item.get("role") == "assistant":
-        return {"role": "assistant", "content": text_of(item.get("content"))}
     refused = ("created_by", "id") if is_invented(item) else ("created_by",)
     return {key: value for key, value in item.items() if key not in refused}
+
+
+def unpaired(item: JsonObject) -> JsonObject:
+    """Without the id that ties it to the reasoning before it."""
+    tied = item.get("type") in ("message", *NAMED)
+    return {key: value for key, value in item.items() if key != "id" or not tied}
 
 
 def is_replayable(item: JsonObject) -> bool:

@@ -13,7 +13,7 @@ from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
 from callmend.wire.request import Request
-from callmend.wire.responses.items import BUILTINS, INVENTED, NAMED, is_invented, is_reference, qualified_name
+from callmend.wire.responses.items import BUILTINS, INVENTED, NAMED, is_invented, is_reference, qualified_name, unpaired
 from callmend.wire.shape import member, objects_in, string
 
 _TOOL_ITEMS = frozenset(["tool_search_output", "additional_tools", "configuration_update"])
@@ -50,6 +50,9 @@ class ResponsesHistory(History):
             heads = [_Head(item.get("type"), item.get("id"), item.get("role")) for item in self.items]
         kinds = {string(head.type) or ("message" if head.role else "item_reference") for head in heads}
         return frozenset(kinds | {INVENTED for head in heads if head.id and INVENTED in string(head.id)})
+
+    def may_have_replies(self) -> bool:
+        return bool(self.kinds - {"message"}) or super().may_have_replies()
 
     def is_signed(self) -> bool:
         return not self.kinds.isdisjoint(("reasoning", "item_reference"))
@@ -92,6 +95,9 @@ class ResponsesHistory(History):
                 break
         self.items[start : start + len(own) + len(outputs)] = own + outputs
         return slice(start, start + len(own))
+
+    def forget(self, span: slice) -> None:
+        self.items[span] = [unpaired(item) for item in self.items[span] if item.get("type") != "reasoning"]
 
     def hide(self, hidden: Mapping[str, Collection[str]]) -> None:
         deferred = {f"{name}.{name}": keys for name, keys in hidden.items()}  # such a tool is its own namespace

@@ -51,7 +51,7 @@ class ResponsesStream(PartStream):
                 self.pass_text(part, _content_index(value), string(value.get("delta")), event)
         elif "response" in value:
             self._snapshot(kind, event)
-        elif "item" in value:
+        elif "item" in value or kind.startswith("response.output_item."):
             self._item(kind, event)
         elif value.keys() & {"output_index", "item_id"} or "call" in kind:
             self._detail(kind, event)
@@ -70,7 +70,7 @@ class ResponsesStream(PartStream):
             self._send(event.but({"response": self.head}))
 
     def _item(self, kind: str, event: Event) -> None:
-        item = an_object(event.value["item"], "an item")
+        item = an_object(event.value.get("item"), "an item")
         part = None if kind.endswith(".added") else self._find(event.value, or_latest=False)
         if part and (part.kind, part.native.get("type")) == (self._kind_of(item), item.get("type")):
             part.native = item
