@@ -61,8 +61,8 @@ class Stored:
         require(previous is None or previous in self.histories, f"previous response {previous} not found")
         given = [{"role": "user", "content": given}] if isinstance(given, str) else given
         for item in given:
-            require(not item.get("id") or item["id"] in self.items or item["type"].endswith("_output"), "unknown id")
-        given = [self.items[item["id"]] if item.get("type") == "item_reference" else item for item in given]
+            self._check_item(item, stores=request.get("store") is not False)
+        given = [self.items[item["id"]] if item.keys() <= {"type", "id"} else item for item in given]
         history = self.histories.get(previous, []) + given
         ids = [item["id"] for item in history if item.get("id")]
         require(len(ids) == len(set(ids)), "duplicate item")
@@ -72,10 +72,18 @@ class Stored:
             if item.get("type") == "function_call":
                 _check_call(item["name"], item["arguments"])
         require(all(rs in ids for rs, after in self.follower.items() if after in ids), "an item without its reasoning")
-        made = [item["call_id"] for item in history if item.get("type", "").endswith("_call")]
-        answered = [item["call_id"] for item in history if item.get("type", "").endswith("_output")]
+        paired = [item for item in history if item.get("call_id")]
+        made = [item["call_id"] for item in paired if item["type"].endswith("_call")]
+        answered = [item["call_id"] for item in paired if item["type"].endswith("_output")]
         require(sorted(made) == sorted(answered), f"calls {made} have the outputs {answered}")
         return history
+
+    def _check_item(self, item, stores):
+        kind = item.get("type", "")
+        require(not item.get("id") or item["id"] in self.items or kind.endswith("_output"), "unknown id")
+        require("created_by" not in item, "unknown parameter created_by")
+        require(stores or kind != "reasoning" or item.get("encrypted_content"), "reasoning that was not stored")
+        require(kind != "shell_call" or item["action"].get("commands"), "a shell call without commands")
 
 
 def _blocks(message):
@@ -108,4 +116,5 @@ def messages(request):
                 expected = signature(request, history[:number], block["thinking"])
                 require(block["signature"] == expected, "thinking, or what came before it, was altered")
     require(not unanswered, f"no tool_result for {unanswered}")
+    require(sum("cache_control" in b for m in history for b in _blocks(m)) <= 4, "more than four cache breakpoints")
     return history

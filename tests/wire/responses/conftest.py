@@ -1,0 +1,48 @@
+import pytest
+
+from tests.support.native import BOOK, events_of, user
+from tests.support.proxy import Proxy
+from tests.support.replies import new_id
+
+POLICY = """
+version: 1
+default: allow
+tools:
+  shell: {only: {commands: {programs: [ls]}}, args: {timeout_ms: {default: 5000}}}
+  local_shell: {only: {command: {programs: [ls]}}}
+  apply_patch: {only: {path: {within: [/srv/project], base: /srv/project}}}
+  computer: {rules: [{when: 'args.actions.exists(a, a.type == "type")', action: deny}]}
+  tool_search: {rules: [{when: args.query == "secrets", action: deny}]}
+  run_sql: {only: {input: {statements: [select]}}}
+  crm.erase: {action: deny}
+  my_orders: {inject: {user_id: caller.user}}
+"""
+
+
+@pytest.fixture(scope="session")
+def governed(model_server, tmp_path_factory):
+    with Proxy(tmp_path_factory.mktemp("governed"), model_server.url, policy=POLICY) as running:
+        yield running
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "stream"])
+def create(request):
+    """Sends a request as a new user. Returns the response, having checked that a stream's copies of it agree."""
+    headers = {"x-callmend-user": new_id("user-")}
+
+    def send(proxy, given=None, tools=({"type": "function", **BOOK},), **more):
+        body = {"model": "scripted", "input": given or [user()], "tools": tools, "stream": request.param, **more}
+        answer = proxy.http.post("/v1/responses", json=body, headers=headers)
+        send.text = answer.text
+        if answer.status_code != 200 or not request.param:
+            return answer.json()
+        events = events_of(answer)
+        whole = events[-1]["response"]
+        assert [event["sequence_number"] for event in events] == list(range(len(events)))
+        assert {event["response"]["id"] for event in events if "response" in event} == {whole["id"]}
+        done = [(e["output_index"], e["item"]) for e in events if e["type"] == "response.output_item.done"]
+        assert done == list(enumerate(whole["output"]))
+        return whole
+
+    send.user = headers["x-callmend-user"]
+    return send
