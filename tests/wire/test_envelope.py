@@ -6,10 +6,10 @@ import re
 import pytest
 
 from callmend.wire.shape import MAX_CALLS
-from tests.support.application import request_for, tool
+from tests.support.application import Route, request_for, tool
 from tests.support.delivered import delivered
 from tests.support.model import Raw, streamed
-from tests.support.replies import INPUT_TOKENS, OUTPUT_TOKENS, WHOLE, Says, Verbatim, calls, encoded
+from tests.support.replies import EVENTS, INPUT_TOKENS, OUTPUT_TOKENS, WHOLE, Says, Verbatim, calls, encoded
 from tests.support.socketless import written
 
 TOOLS = [tool("pay", ["amount"], amount={"type": "number", "maximum": 100}, account="integer", to="string")]
@@ -117,3 +117,13 @@ def test_re_asks_are_bounded_and_the_usage_is_what_was_spent(socketless, route):
 def test_the_calls_of_one_reply_are_limited(socketless, route):
     answered = socketless.post(route, request(route), Says(calls=[("pay", "{}")] * (MAX_CALLS + 1)))
     assert (b"too_many_calls" in answered.body, delivered(route, answered.body).calls) == (True, [])
+
+
+@pytest.mark.parametrize("api", EVENTS)
+def test_an_event_that_lacks_a_field_is_never_an_internal_error(socketless, api):
+    route = Route(api, True)
+    events = list(EVENTS[api](WHOLE[api](calls("pay", GOOD, text="Paying.", thinks="Hm."), "signed")))
+    for at, event in enumerate(events):
+        for key in event if isinstance(event, dict) else ():
+            spoilt = [*events[:at], {k: v for k, v in event.items() if k != key}, *events[at + 1 :]]
+            assert b"internal_error" not in socketless.post(route, request(route), streamed(spoilt)).body, (event, key)

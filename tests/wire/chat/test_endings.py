@@ -93,6 +93,12 @@ def test_a_call_that_was_cut_off_is_asked_for_again(ask, route, name, limit):
     assert (got.calls, [reask["reason"] for reask in got.report["reasks"]]) == ([("book", ROOM_2)], ["truncated"])
 
 
+def test_a_name_alone_is_a_call_only_where_a_finish_says_so(ask):
+    name = part("status", "", index=0, id="a")
+    assert ask(STREAM, streamed([ROLE, name, FINISH, "[DONE]"])).calls == [("status", "{}")]
+    assert ask(STREAM, streamed([ROLE, name, "[DONE]"])).calls == []
+
+
 def test_stop_after_length_does_not_hide_it(ask):
     got = ask(STREAM, stream_of(BOOK, chunk(finish="length"), finish="stop"), SECOND_TRY)
     assert got.calls == [("book", ROOM_2)]

@@ -189,3 +189,13 @@ def test_a_final_rejection_is_an_error_where_text_would_be_taken_for_data(ask, r
     got = ask(route, *[calls("book", BAD)] * 3, **terms)
     assert (got.error["code"], got.report["outcome"]) == ("tool_call_rejected", "rejected")
     assert got.status == (200 if route.stream else 422)
+
+
+@pytest.mark.parametrize("index", [-1, 128, "0"])
+def test_a_choice_with_an_impossible_index_is_an_error(ask, index):
+    assert ask(STREAM, stream_of(chunk({"content": "Hello."}, index=index))).error["code"] == "bad_upstream_response"
+
+
+def test_a_re_ask_that_gets_several_choices_is_an_error(ask, route):
+    got = ask(route, calls("book", BAD), whole(choice(call("book", ROOM_1)), choice(call("book", ROOM_2), index=1)))
+    assert (got.error["code"], b"book" in got.body) == ("bad_upstream_response", False)

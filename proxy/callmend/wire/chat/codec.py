@@ -108,6 +108,8 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         if message.get("function_call") and not natives:
             natives = [{"function": message["function_call"]}]
         calls = [] if malformed else [_call(native) for native in natives]  # the rest of a reply that lost a call
+        if calls and not choice.get("finish_reason") and not calls[-1].arguments.strip():
+            cut_off = True  # a gateway may add `[DONE]` to a stream that broke off after a call's name
         shown = {key: value for key, value in message.items() if key not in CALL_FIELDS or not value}
         attempt = Attempt(whole, [shown], calls, cut_off=cut_off, excused=bool(message.get("refusal")))
         if isinstance(text := message.get("content"), str) and text and (scanner := self.new_scanner()):
