@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callmend.cli.log import clock, visit
 from callmend.cli.options import StoreOption, fail
+from callmend.cli.record import clock, visit
 
 if TYPE_CHECKING:
     from callmend.store import Store

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callmend.cli.log import SINCE_HELP, moment, nothing_found, visit
+from callmend.cli.filters import SINCE_HELP, moment
 from callmend.cli.options import StoreOption, fail
 from callmend.cli.progress import count, walk
+from callmend.cli.record import nothing_found, visit
 
 if TYPE_CHECKING:
     from callmend.advice.draft import Draft

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callmend.cli.log import COLOURS, SINCE_HELP, clock, moment, nothing_found, visit
+from callmend.cli import filters
 from callmend.cli.options import StoreOption, fail
 from callmend.cli.progress import count, walk
+from callmend.cli.record import clock, nothing_found, visit
 
 if TYPE_CHECKING:
     from callmend.advice.replay import Change, Replay
@@ -22,13 +23,13 @@ _MOST_KINDS = 20
 def replay(
     policy: Annotated[Path, typer.Option(help="The new policy: a YAML file, or a folder of them.")],
     store: StoreOption = None,
-    outcome: Annotated[str | None, typer.Option(help=f"One of: {', '.join(COLOURS)}.")] = None,
-    tool: Annotated[str | None, typer.Option(help="Only calls to this tool.")] = None,
-    model: Annotated[str | None, typer.Option(help="Only this model's calls.")] = None,
-    caller: Annotated[str | None, typer.Option(help="Only this caller's calls.")] = None,
-    user: Annotated[str | None, typer.Option(help="Only this user's calls.")] = None,
-    request: Annotated[str | None, typer.Option(help="Only this request's calls, re-asks included.")] = None,
-    since: Annotated[str | None, typer.Option(help=SINCE_HELP)] = None,
+    outcome: filters.Outcome = None,
+    tool: filters.Tool = None,
+    model: filters.Model = None,
+    caller: filters.Caller = None,
+    user: filters.User = None,
+    request: filters.Request = None,
+    since: filters.Since = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="How many changes to list.")] = 100,
     shadow: Annotated[bool, typer.Option("--shadow", help="Judge as `serve --shadow` would.")] = False,
     run_checks: Annotated[bool, typer.Option("--run-checks", help="Call the policy's `check` functions.")] = False,
@@ -39,13 +40,8 @@ def replay(
     from callmend.observe.terminal import printable_json
     from callmend.policy import PolicyError
     from callmend.policy.load import load_policy
-    from callmend.store import Filter
 
-    outcome = outcome and outcome.lower()
-    if outcome is not None and outcome not in COLOURS:
-        fail(f"--outcome must be one of: {', '.join(COLOURS)}.")
-    start = moment(since) if since else 0.0
-    where = Filter(outcome=outcome, tool=tool, model=model, caller=caller, user=user, request=request, since=start)
+    where = filters.chosen(outcome, since, tool=tool, model=model, caller=caller, user=user, request=request)
     try:
         loaded = load_policy(policy, shadow=shadow)
     except PolicyError as error:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callmend.cli.log import COLOURS, SINCE_HELP, clock, moment, nothing_found, visit
+from callmend.cli.filters import SINCE_HELP, moment
 from callmend.cli.options import StoreOption
+from callmend.cli.record import COLOURS, clock, nothing_found, visit
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
