@@ -157,6 +157,8 @@ class History(ABC):
 
     def hide(self, hidden: Mapping[str, Collection[str]]) -> None:
         """Takes injected arguments out of past calls."""
+        if not self._may_hold({key for keys in hidden.values() for key in keys}):
+            return
         for call in (call for item in self.items for call in self.calls(item) if call.name in hidden):
             written = call.holder.get(call.field)
             arguments = parsed_object(argument_text(written)) or {}
@@ -164,6 +166,11 @@ class History(ABC):
             if len(kept) < len(arguments):
                 call.holder[call.field] = dumps(kept).decode() if isinstance(written, str) else kept
                 self.changed = True
+
+    def _may_hold(self, keys: Collection[str]) -> bool:
+        """False spares a long history its parsing. JSON writers leave letters and digits as they are."""
+        raw = bytes(self.raw)
+        return self.changed or any(not (key.isascii() and key.isidentifier()) or key.encode() in raw for key in keys)
 
     def _anchors(self, reply: Sequence[JsonObject], user_text: str) -> list[str]:
         """Names for a reply, the surest first. A client sends call ids back, and may drop any other."""
