@@ -62,8 +62,10 @@ class Watch:
             raise RuntimeError("Trying again is up to the client.")
         request.headers.update(self._headers)
         request.extensions["timeout"] = self._timeout.as_dict()
+        streamed = options.get("stream")
+        options.update(stream=True, follow_redirects=False)
         try:
-            response = await _send(client, request, **options | {"stream": True, "follow_redirects": False})
+            response = await _send(client, request, **options)
         except httpx.TransportError as error:
             raise self._failed(error, request) from None
         self.response, self._reasons = response, set()
@@ -73,7 +75,7 @@ class Watch:
             raise self.failure
         chunks = response.aiter_bytes()
         response.aiter_bytes = lambda chunk_size=None: self._read(chunks, response)  # type: ignore[method-assign]
-        if self.refused or not options.get("stream"):
+        if self.refused or not streamed:
             await response.aread()
             del response.aiter_bytes
             self._require_one_reading(response.content)
