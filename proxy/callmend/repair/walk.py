@@ -148,9 +148,12 @@ def _is_command_line(key: str | int, value: Json, attempt: Attempt) -> bool:
 
 
 def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
-    if len(attempts) == 1 and isinstance(value, dict | list) and attempts[0][0].admits(value):
-        return attempts[0][1]  # there is no choice to make, and the whole is validated in the end
-    if any(attempt.ambiguous for _, attempt in attempts):
+    ambiguous = any(attempt.ambiguous for _, attempt in attempts)
+    if attempts and isinstance(value, dict | list):
+        first = attempts[0][1]
+        if all(shape.admits(value) and same(attempt.value, first.value) for shape, attempt in attempts):
+            return first._replace(ambiguous=ambiguous)  # no choice to make, and the whole is validated in the end
+    if ambiguous:
         return Attempt(value, [], ambiguous=True)
     valid = [attempt for shape, attempt in attempts if attempt.changes and shape.accepts(attempt.value)]
     if valid:

@@ -55,6 +55,11 @@ class Part:
         return self.listed("allOf") + ([] if target is None else [self._part(target)])
 
     @cached_property
+    def referent(self) -> "Part":
+        """What a mere reference leads to, so that places with one definition share their work."""
+        return self.joined[0] if self.keywords.keys() <= {"$ref"} and self.joined else self
+
+    @cached_property
     def dependents(self) -> dict[str, "Part"]:
         """The parts that hold when an object has some key."""
         return {
@@ -143,7 +148,7 @@ class Node:
         return shapes if len(shapes) == 1 else [shape for shape in shapes if shape.accepts(value)]
 
     def of(self, parts: Iterable[Part]) -> "Node":
-        key = tuple(dict.fromkeys(parts))
+        key = tuple(dict.fromkeys(part.referent for part in parts))
         if (node := self._known.get(key)) is None:
             if len(self._known) >= MAX_NODES:
                 self._known.clear()

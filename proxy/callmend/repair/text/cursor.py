@@ -6,6 +6,7 @@ resumed when more text has come. No step depends on where the text was split, so
 
 import io
 import re
+from collections import deque
 from collections.abc import Generator
 from functools import cached_property
 from typing import TypeAlias, TypeVar
@@ -54,7 +55,7 @@ class Cursor:
         self.ended = False  # no more text will come in this block
         self.shown: list[str] = []
         self.before = "\n"  # the last character shown, blanks aside
-        self.recent = ""  # the end of what has been shown
+        self.latest: deque[str] = deque(maxlen=_RECENT)  # the last pieces shown
         self._text = ""
         self._at = 0
         self._base = 0  # the position of `_text` in the reply
@@ -65,6 +66,15 @@ class Cursor:
     @property
     def position(self) -> int:
         return self._base + self._at
+
+    @property
+    def recent(self) -> str:
+        """The end of what has been shown, of a length that does not depend on how it was split."""
+        text = ""
+        for piece in reversed(self.latest):
+            if len(text := piece[-_RECENT:] + text) >= _RECENT:
+                break
+        return text[-_RECENT:]
 
     @property
     def holding(self) -> bool:
@@ -103,7 +113,7 @@ class Cursor:
 
     def _note(self, shown: str) -> None:
         self.before = shown.rstrip(" \t\r")[-1:] or self.before
-        self.recent = (self.recent + shown)[-_RECENT:]
+        self.latest.append(shown)
 
     def drop(self) -> str:
         text = self.since(self._held_from)

@@ -132,7 +132,7 @@ class _Prose:
         cursor = self._cursor
         if (yield from cursor.sees(formats.PASSAGE)):
             start, passage = cursor.position, Passage(cursor, self._toolbox, alone=mid_sentence)
-            part_of_sentence = cursor.recent.endswith(" ") and cursor.before.isalpha()
+            part_of_sentence = cursor.before.isalpha() and cursor.latest[-1].endswith(" ")
             calls = yield from passage.read()
             if passage.items.found and not part_of_sentence:
                 self._explaining = self._explaining or formats.announces_example(cursor.recent)
@@ -175,7 +175,8 @@ class _Prose:
         self.calls += calls
         self._cursor.drop()
         self._cursor.shown.append(said)
-        self._cursor.before, self._cursor.recent = "\n", ""
+        self._cursor.before = "\n"
+        self._cursor.latest.clear()
 
     def _line_start(self) -> Reading[None]:
         """Passes over a line of a block quote or of indented code, or a fence of tildes."""
