@@ -12,7 +12,7 @@ from tests.faults.jobs import TOOLS
 from tests.support.application import request_for
 
 TRIES = 6
-HUNG_SECONDS = 60  # far beyond the replicas' limit on a request
+HUNG_SECONDS, HUNG_BYTES = 30, 20_000_000  # five times the replicas' limits on a request and a reply
 
 
 def _narrow(address):
@@ -73,6 +73,9 @@ class Clients(AsyncExitStack):
     async def _read(self, response, answer, pauses):
         async for chunk in response.content.iter_any():
             answer.body += chunk
+            if len(answer.body) > HUNG_BYTES:
+                self._evidence.mishaps.append(f"{answer.job.ref}: an answer went on past {HUNG_BYTES:,} bytes")
+                return
             if pauses:
                 await asyncio.sleep(0.1)
                 pauses -= 1

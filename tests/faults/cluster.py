@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from tests.support.proxy import CALLMEND, Proxy, eventually
+from tests.support.proxy import CALLMEND, Proxy
 from tests.support.redis import RedisServer
 
 CLUSTER_FAULTS = (
@@ -50,6 +50,7 @@ class Cluster(ExitStack):
         super().__init__()
         self._evidence, self._ledger, self._policy = evidence, folder / "ledger", folder / "policy.yaml"
         self._editions, self._logs = 0, []
+        self.stopping = threading.Event()
         self._loadable = threading.Lock()  # callmend does not start on a bad policy, so no kill is made during one
         self._ledger.touch()
         self._policy.write_text(POLICY)
@@ -84,7 +85,7 @@ class Cluster(ExitStack):
             before = set(supervisor.children())
             pid = self._next_write(among={child.pid for child in before})
             psutil.Process(pid).kill()
-            eventually(lambda: set(supervisor.children()) - before)
+            self._await("the killed worker was not replaced", lambda: set(supervisor.children()) - before)
             self._evidence.happened["worker killed"] += 1
             self._next_write(among={single.process.pid})
             single.process.kill()
@@ -99,7 +100,7 @@ class Cluster(ExitStack):
             refusals = [replica.log.count(_REFUSED) for replica in self.replicas]
             self._policy.write_text(dice.choice(BAD_POLICIES))
             for replica, before in zip(self.replicas, refusals, strict=True):
-                eventually(lambda replica=replica, before=before: replica.log.count(_REFUSED) > before)
+                self._await("a bad edit was not refused", lambda r=replica, n=before: r.log.count(_REFUSED) > n)
             self._evidence.happened["policy edited badly"] += 1
             time.sleep(dice.uniform(0.5, 1.5))
             self._editions += 1
@@ -133,4 +134,15 @@ class Cluster(ExitStack):
     def _next_write(self, among=None):
         """Returns the id of its process, as soon as one has begun."""
         earlier = len(self._writes())
-        return eventually(lambda: [pid for _, pid in self._writes()[earlier:] if among is None or pid in among], 60)[0]
+
+        def begun():
+            return [pid for _, pid in self._writes()[earlier:] if among is None or pid in among]
+
+        return self._await("no write began", begun)[0]
+
+    def _await(self, otherwise, look):
+        give_up = time.monotonic() + 60
+        while not (found := look()):
+            if self.stopping.wait(0.02) or time.monotonic() > give_up:
+                raise TimeoutError(otherwise)
+        return found

@@ -10,7 +10,7 @@ from tests.faults.jobs import CLIENT_FAULTS, TOOLS, UPSTREAM_FAULTS, WRITES
 from tests.support.application import ROUTES
 
 FAULTS = (*UPSTREAM_FAULTS, *CLIENT_FAULTS, *CLUSTER_FAULTS)
-ENOUGH = 0.8  # a write whose worker is killed stays unknown, and an outage can outlast a client's tries
+ENOUGH = 0.7  # on each route: a write whose worker is killed stays unknown, and an outage can outlast a client's tries
 _SCHEMAS = {tool["name"]: jsonschema.Draft202012Validator(tool["parameters"]) for tool in TOOLS}
 
 

@@ -3,8 +3,7 @@
 import asyncio
 import itertools
 import random
-import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.faults.clients import Clients
 from tests.faults.cluster import Cluster
@@ -20,43 +19,45 @@ SABOTAGE = {"bypass": "half the requests go straight to the model", "split": "ea
 
 async def run(folder, seed, rounds, clients, sabotage=None):
     """A round has each fault of Redis, the replicas and the policy once."""
-    evidence, numbers = Evidence(), itertools.count()
+    evidence = Evidence()
     async with FaultyModel(evidence) as model:
-        with await asyncio.to_thread(Cluster, folder, model.url, evidence, sabotage != "split") as cluster:
+        with Cluster(folder, model.url, evidence, shared_store=sabotage != "split") as cluster:
             urls = [replica.url for replica in cluster.replicas]
             urls += [model.url.removesuffix("/v1")] * 2 * (sabotage == "bypass")
-            approving = asyncio.create_task(_approve(cluster, random.Random(seed)))
-            async with Clients(urls, evidence) as load:
-                lanes = cluster.disturb_redis, cluster.disturb_replicas, cluster.disturb_policy
-                faults = asyncio.gather(*(asyncio.to_thread(_lane, fault, seed, rounds, evidence) for fault in lanes))
-
-                async def client():
-                    while not faults.done() or len(evidence.jobs) < _FEWEST_JOBS:
-                        await load.run(job(seed, next(numbers)))
-
-                await asyncio.gather(faults, *(client() for _ in range(clients)))
-                await asyncio.gather(*(load.run(job(seed, next(numbers), calm=True)) for _ in range(_EVERY_KIND)))
+            with ThreadPoolExecutor(4) as threads:
+                approving = threads.submit(_approve, cluster, random.Random(seed))
+                faults = cluster.disturb_redis, cluster.disturb_replicas, cluster.disturb_policy
+                lanes = [threads.submit(_disturb, cluster, fault, seed, rounds) for fault in faults]
+                try:
+                    await _load(urls, evidence, seed, clients, lanes)
+                finally:
+                    cluster.stopping.set()  # or after Ctrl-C a thread would start what has just been stopped
+            evidence.mishaps += [repr(error) for thread in (approving, *lanes) if (error := thread.exception())]
             if model.unended:
                 evidence.mishaps.append(f"{model.unended} upstream requests are still open, with no client")
-            approving.cancel()
-            with suppress(asyncio.CancelledError):
-                await approving
             await asyncio.to_thread(cluster.testify)
     return evidence
 
 
-def _lane(fault, seed, rounds, evidence):
+async def _load(urls, evidence, seed, clients, lanes):
+    numbers = itertools.count()
+
+    async def client():
+        while not all(lane.done() for lane in lanes) or len(evidence.jobs) < _FEWEST_JOBS:
+            await load.run(job(seed, next(numbers)))
+
+    async with Clients(urls, evidence) as load:
+        await asyncio.gather(*(client() for _ in range(clients)))
+        await asyncio.gather(*(load.run(job(seed, next(numbers), calm=True)) for _ in range(_EVERY_KIND)))
+
+
+def _disturb(cluster, fault, seed, rounds):
     dice = random.Random(repr((seed, fault.__name__)))
     for _ in range(rounds):
-        time.sleep(dice.uniform(0.5, 3))
-        try:
+        if not cluster.stopping.wait(dice.uniform(0.5, 3)):
             fault(dice)
-        except AssertionError as error:  # from `eventually`
-            evidence.mishaps.append(f"{fault.__name__}: {error}")
-            return
 
 
-async def _approve(cluster, dice):
-    while True:
-        await asyncio.to_thread(cluster.decide_approvals, dice)
-        await asyncio.sleep(0.1)
+def _approve(cluster, dice):
+    while not cluster.stopping.wait(0.1):
+        cluster.decide_approvals(dice)

@@ -25,6 +25,7 @@ from tests.support.replies import Says, calls
 MEMORY = 2 * 2**30
 SECONDS = 60
 _SILENCE, _REQUEST = 2, 4  # the defaults are too long to wait for
+_NO_EXECUTION = {"policy": "stateless.yaml"}  # with an executed tool, one choice is the most
 
 
 def _arguments(size, broken=False):
@@ -59,22 +60,23 @@ CASES = {
     "argument bytes, repaired": (partial(_arguments, broken=True), MAX_ARGUMENT_BYTES, 1, "too_large", {}),
     "argument nesting": (_nested, MAX_NESTING, 1, str(MAX_NESTING), {}),
     "reply bytes": (_reply, Limits().reply, 1, "larger than the limit", {}),
-    "tools": (lambda count: workload(body=request(PLAIN, offered=tools(count))), MAX_TOOLS, 1, f"{MAX_TOOLS:,}", {}),
-    "choices": (lambda count: workload(body=request(PLAIN, n=count)), MAX_CHOICES, 1, str(MAX_CHOICES), {}),
+    "tools": (lambda count: workload(body=request(PLAIN, offered=tools(count))), MAX_TOOLS, 1, "too_many_tools", {}),
+    "choices": (lambda count: workload(body=request(PLAIN, n=count)), MAX_CHOICES, 1, str(MAX_CHOICES), _NO_EXECUTION),
     "seconds of silence": (_silence, _SILENCE - 0.5, 1, "sent nothing", {"silence": f"{_SILENCE}s"}),
     "seconds a request": (lambda s: stream(50, s / 50), _REQUEST - 1, 2, "took longer", {"request": f"{_REQUEST}s"}),
 }
 
 
 async def run(bench):
-    for name, (make, under, step, words, limits) in bench.chosen(CASES):
-        await _try(bench, f"{name}, {under:,} is served", make(under), None, limits)
-        await _try(bench, f"{name}, {under + step:,} is refused", make(under + step), words, limits)
+    for name, (make, under, step, words, settings) in bench.chosen(CASES):
+        await _try(bench, f"{name}, {under:,} is served", make(under), None, settings)
+        await _try(bench, f"{name}, {under + step:,} is refused", make(under + step), words, settings)
 
 
-async def _try(bench, title, load, words, limits):
-    async with servers.callmend(bench.upstream.url, config={"limits": limits}) as server:
+async def _try(bench, title, load, words, settings):
+    async with servers.callmend(bench.upstream.url, **settings) as server:
         server.process.rlimit(psutil.RLIMIT_DATA, (MEMORY, MEMORY))
+        before = await server.cpu()
         bench.upstream.answer, waits, started = load.answer, [0], time.monotonic()
         probing = asyncio.create_task(_probe(bench, server, waits))
         try:
@@ -88,8 +90,8 @@ async def _try(bench, title, load, words, limits):
             return bench.target(title, repr(error), False)
         finally:
             probing.cancel()
-        figure = f"{seconds:.2f} s, at most {_peak_megabytes(server):.0f} MB, others waited up to {waited:.2f} s"
-        return bench.target(title, figure, True)
+        used = f"{seconds:.2f} s ({await server.cpu() - before:.2f} s of CPU), at most {_peak_megabytes(server):.0f} MB"
+        return bench.target(title, f"{used}, others waited up to {waited:.2f} s", True)
 
 
 def _check(load, status, body, words):

@@ -45,10 +45,10 @@ class Server:
         return [self.process, *self.process.children(recursive=True)]
 
 
-def callmend(upstream, store=None, config=None, policy="policy.yaml"):
+def callmend(upstream, store=None, policy="policy.yaml", **limits):
     def command(folder, port):
         (folder / "config.yaml").write_text(
-            json.dumps({"callers": [{"name": "bench", "key_env": "KEY"}], **(config or {})})
+            json.dumps({"callers": [{"name": "bench", "key_env": "KEY"}], "limits": limits})
         )
         files = ["--policy", Path(__file__).with_name(policy), "--config", folder / "config.yaml"]
         return [CALLMEND, "serve", "--upstream", upstream, "--port", port, "--store", store or folder / "db", *files]

@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import replace
 
+from callmend.store import Retention, open_store
 from tests.bench.proxy import servers
 from tests.bench.proxy.bench import row
 from tests.bench.proxy.upstream import recording
@@ -43,13 +44,22 @@ async def run(bench):
                 await server.cpu()
                 before, count = _used(redis), bench.scaled(count)
                 cpu, _ = await bench.measure(server, load, count, concurrency=_AT_ONCE)
-                seconds, trips, commands, size = ((a - b) / count for a, b in zip(_used(redis), before, strict=True))
+            size = (_used(redis)[-1] - before[-1]) / count
+            await _prune(redis)
+            seconds, trips, commands, _ = ((a - b) / count for a, b in zip(_used(redis), before, strict=True))
         row(name, f"{1e3 * cpu:.2f}", f"{1e3 * seconds:.3f}", f"{trips:.2f}", f"{commands:.1f}", f"{size:.0f}")
 
 
+async def _prune(redis):
+    """Once the record is full, every entry that is added is also removed."""
+    store = await open_store(redis.url, Retention(entries=1))
+    await store.prune()
+    await store.close()
+
+
 def _used(redis):
-    """Each round trip is one script, and `commands` counts what the scripts run as well."""
+    """`commands` counts what scripts run as well."""
     with redis.client() as client:
         info = client.info("all")
     seconds = info["used_cpu_sys"] + info["used_cpu_user"]
-    return seconds, info["cmdstat_evalsha"]["calls"], info["total_commands_processed"], info["used_memory_dataset"]
+    return seconds, info["total_writes_processed"], info["total_commands_processed"], info["used_memory_dataset"]

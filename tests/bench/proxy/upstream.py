@@ -43,7 +43,7 @@ class Upstream:
         self._server.close()
 
     async def _serve(self, reader, writer):
-        with suppress(asyncio.IncompleteReadError, ConnectionError):
+        with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
                 if not head.startswith(b"POST"):  # LiteLLM asks about the model when it starts
