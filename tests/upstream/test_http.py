@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import closing
 
 import openai
 import pytest
@@ -93,6 +94,15 @@ def test_a_compressed_reply_is_checked(proxy, model):
     body = gzip.compress(json.dumps(whole(choice(call("book", BAD)))).encode())
     model.play(Raw(body, headers={"content-type": "application/json", "content-encoding": "gzip"}))
     assert proxy.http.post("/v1/chat/completions", json=REQUEST).json()["choices"][0]["message"]["content"] == GAVE_UP
+
+
+async def test_an_http_proxy_is_used_but_not_for_loopback(model, monkeypatch):
+    with closing(Model()) as between:
+        monkeypatch.setenv("http_proxy", between.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        await fetched(model.url)
+        await fetched("http://model.invalid/v1")
+    assert [received.path for received in between.requests] == ["http://model.invalid/v1/models"]
 
 
 def test_a_request_cannot_name_another_upstream(proxy, model, elsewhere):

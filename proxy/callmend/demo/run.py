@@ -15,7 +15,6 @@ from callmend.demo.traffic import traffic
 def run(serve: bool) -> None:
     for name in [name for name in os.environ if name.startswith("CALLMEND_")]:
         del os.environ[name]
-    os.environ["no_proxy"] = "*"  # the model is on loopback, where the user's HTTP proxy cannot reach it
     logging.getLogger("callmend").setLevel(logging.ERROR)
     with suppress(asyncio.CancelledError):
         asyncio.run(_run(serve))

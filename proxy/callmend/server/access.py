@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from callmend.calls import Caller
-from callmend.server.config import Config, Options, is_loopback, secret
-from callmend.upstream.http import KEY_HEADERS
+from callmend.server.config import Config, Options, secret
+from callmend.upstream.http import KEY_HEADERS, is_loopback
 from callmend.wire.errors import ApiError
 
 _OWN_HEADERS = "x-callmend-"

@@ -1,6 +1,5 @@
 """Deployment settings: the `--config` file and the flags of `callmend serve`."""
 
-import ipaddress
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from yarl import URL
 
 from callmend.store import Retention
+from callmend.upstream.http import is_loopback
 
 MIB = 1024 * 1024
 
@@ -36,13 +36,6 @@ def _is_set(variable: str) -> str:
 
 def secret(variable: str | None) -> str | None:
     return os.environ[variable].strip() if variable else None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _seconds(value: object) -> float:

@@ -8,12 +8,13 @@ from contextlib import suppress
 from yarl import URL
 
 from callmend.server.admin.token import OFF, admin_token, given_token
-from callmend.server.config import Config, Options, SettingsError, is_loopback
+from callmend.server.config import Config, Options, SettingsError
 from callmend.server.reloading import load
 from callmend.server.runtime import Runtime, running
 from callmend.server.supervisor import supervise
 from callmend.server.upstreams import ANTHROPIC, OPENAI, check_installed
 from callmend.server.worker import configure_logging, work
+from callmend.upstream.http import is_loopback
 
 
 def start(options: Options, workers: int = 1) -> None:

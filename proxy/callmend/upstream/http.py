@@ -1,6 +1,7 @@
 """An upstream that is spoken to over HTTP."""
 
 import asyncio
+import ipaddress
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import suppress
@@ -141,8 +142,16 @@ class HttpIncoming:
         self._response.release()  # closes a connection whose answer was not read to its end
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def _proxy_for(url: URL) -> str | None:
     """HTTPS_PROXY and NO_PROXY, read once. aiohttp's own `trust_env` reads them, and ~/.netrc, for every request."""
     from urllib.request import getproxies, proxy_bypass
 
-    return None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+    host = url.host or ""
+    return None if is_loopback(host) or proxy_bypass(host) else getproxies().get(url.scheme)
