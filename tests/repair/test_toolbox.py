@@ -238,3 +238,9 @@ def test_takes_text():
     toolbox = Toolbox([Tool("t", {"properties": {"s": STR, "n": INT, "either": {"anyOf": [STR, INT]}}})])
     assert [toolbox.takes_text("T", name) for name in ("S", "n", "either", "other")] == [True, False, None, None]
     assert toolbox.takes_text("other", "s") is None
+
+
+def test_a_built_in_tool_cannot_be_packed_as_a_function():
+    packed = json.dumps({"tool_uses": [{"recipient_name": "shell", "parameters": {"commands": ["ls"]}}]})
+    (verdict,) = Toolbox([Tool("shell", kind="builtin")]).check(Call("multi_tool_use.parallel", packed))
+    assert (verdict.action, verdict.problems[0].code) == ("reask", "wrong_kind")

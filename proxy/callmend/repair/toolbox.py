@@ -166,8 +166,10 @@ class Toolbox:
         verdicts = []
         for name, arguments in uses:
             inner = replace(call, name=name, arguments=dumps(arguments).decode(), repairs=repairs)
-            if not self.resolve(name):
+            if (tool := self.resolve(name)) is None:
                 inner = replace(inner, problem=self._unknown(name).problem)
+            elif tool.kind == "builtin":  # it would be delivered as a function, for which the client has no handler
+                inner = replace(inner, problem=Problem("wrong_kind", "", "a tool called in its own way", "a function"))
             verdicts += [replace(verdict, call=call) for verdict in self.check(inner)]
         if len(verdicts) > MAX_PACKED:
             raise _too_many()
