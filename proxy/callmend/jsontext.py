@@ -12,6 +12,7 @@ Json = Any
 JsonObject = dict[str, Any]
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
+_canonical = json.JSONEncoder(sort_keys=True, default=repr).encode
 
 
 def loads(data: bytes) -> Json:
@@ -39,7 +40,7 @@ def dumps(value: Json) -> bytes:
 
 def digest(*parts: Json) -> str:
     """A name for `parts` that does not depend on the order of their keys."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
 
 
 def _object(pairs: list[tuple[str, Json]]) -> JsonObject | msgspec.Raw:

@@ -79,6 +79,10 @@ class Checked:
         self._codec.stream.fail(error)
         return self._exchange.take()
 
+    def close(self) -> None:
+        """A codec and its stream refer to each other, which would keep the request's body until the next collection."""
+        del self._codec.stream
+
     async def _take_turns(self) -> Report:
         """One turn for each choice."""
         request, codec, services = self.request, self._codec, self._runtime.services

@@ -49,6 +49,7 @@ class Visit:
             status = await self._fail(self._explained(error))
         if checked := self._checked:
             self._runtime.recorder.metrics.request(checked.request.history.api, status, checked.added_seconds)
+            checked.close()
 
     async def _route(self) -> None:
         runtime, client = self._runtime, self._client

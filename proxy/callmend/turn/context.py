@@ -48,14 +48,13 @@ class Services:
             await asyncio.wait(self._detached)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Context:
     request: str
     api: str
     caller: Caller
     model: str
+    scope: str = field(init=False)  # goes into every stored key, so that callers and users share nothing
 
-    @property
-    def scope(self) -> str:
-        """Goes into every stored key, so that callers and users share nothing."""
-        return digest(self.caller.name, self.caller.user)
+    def __post_init__(self) -> None:
+        self.scope = digest(self.caller.name, self.caller.user)
