@@ -13,6 +13,7 @@ from callmend.repair.toolbox import Toolbox
 
 _TOO_LONG = Problem("too_large", "", f"a call of at most {MAX_ARGUMENT_BYTES} bytes", "a longer one")
 _AMONG_PROSE = Problem("malformed_call", "", "each call on a line of its own", "several within sentences")
+_PIECE = 256 * 1024  # a search holds the GIL, so one over a long line would stall every other request
 _SENTENCE_ENDS = "\n.!?…。！？"
 
 _NOTABLE = re.compile(rf'[\n"]|{formats.MARKER_START}')
@@ -44,6 +45,8 @@ class Scanner:
 
     def feed(self, text: str) -> str:
         """The text that is safe to show now."""
+        if len(text) > _PIECE:
+            return "".join(self.feed(text[start : start + _PIECE]) for start in range(0, len(text), _PIECE))
         if self._cursor.passes(text):
             return text
         self._cursor.add(text)
