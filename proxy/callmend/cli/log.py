@@ -70,7 +70,7 @@ async def _follow(store: "Store", where: "Filter", position: int, show: Callable
 
 
 def _line(record: "Record") -> str:
-    from callmend.observe.line import source, story
+    from callmend.observe.line import NAMELESS, source, story
     from callmend.observe.terminal import printable, printable_json
 
     entry = record.entry
@@ -78,7 +78,7 @@ def _line(record: "Record") -> str:
     parts = (
         typer.style(clock(entry.at), dim=True),
         typer.style(f"{entry.outcome:8}", fg=COLOURS[entry.outcome]),
-        f"{typer.style(printable(entry.tool, 64), bold=True)} {printable(arguments, 100)}",
+        f"{typer.style(printable(entry.tool, 64) or NAMELESS, bold=True)} {printable(arguments, 100)}",
         story(entry),
         typer.style(f"({source(entry)})", dim=True),
     )

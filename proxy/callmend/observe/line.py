@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from callmend.observe.terminal import printable
 from callmend.turn.events import Entry
 
+NAMELESS = "(no name)"  # a call that the server could not parse
 _MOST = 3  # repairs, and problems, that a line spells out
 
 
@@ -13,7 +14,7 @@ def simply_valid(entry: Entry) -> bool:
 
 
 def log_line(entry: Entry) -> str:
-    return f"{entry.outcome} {printable(entry.tool, 64)}: {story(entry)} ({source(entry)})"
+    return f"{entry.outcome} {printable(entry.tool, 64) or NAMELESS}: {story(entry)} ({source(entry)})"
 
 
 def source(entry: Entry) -> str:
