@@ -18,7 +18,7 @@ from callmend.wire.shape import argument_text, objects_in, parsed_object, string
 
 MAX_RESTORED_BYTES = 256 * 1024
 _ASSISTANT = re.compile(rb'"assistant"')
-_RANDOM_ID = re.compile(r"[A-Za-z0-9]{9}$")  # some servers count their ids, and those name nothing alone
+_RANDOM_ID = re.compile(r"[A-Za-z0-9]{9}\Z")  # some servers count their ids, and those name nothing alone
 _NO_LONGER_KEPT = Result("(This old result is no longer kept. Call the tool again if you need it.)")
 _SHORTENED = dumps(_NO_LONGER_KEPT.envelope()).decode()
 
@@ -176,7 +176,8 @@ class History(ABC):
         """Names for a reply, the surest first. A client sends call ids back, and may drop any other."""
         call = next((call for item in reply for call in self.calls(item)), None)
         if call and _RANDOM_ID.search(call.id):
-            return [digest(self.api, call.id)]
+            short = len(call.id) <= 64 and call.id.isascii()  # hashing them all is much of a long history's cost
+            return [f"{self.api}:{call.id if short else digest(call.id)}"]
         text = "".join(text_of(item.get("content")) for item in reply if item.get("role") == "assistant")
         by_words = digest(self.api, call and (call.id, call.name), "".join(text.split()), user_text.strip())
         return [digest(self.api, mark), by_words] if (mark := self.mark(reply)) else [by_words]

@@ -43,7 +43,7 @@ class Bench:
     def post(self, url, workload):
         number = next(self._numbers)
         headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
-        headers["x-callmend-user"] = f"user-{number % _USERS}"
+        headers["x-callmend-user"] = workload.user or f"user-{number % _USERS}"
         return self.session.post(url + workload.route.path, data=workload.body(number), headers=headers)
 
     async def send(self, url, workload, count, concurrency=1):

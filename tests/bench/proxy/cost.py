@@ -3,16 +3,22 @@
 import os
 from collections import defaultdict
 from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
 from statistics import median
 
 from tests.bench.proxy import servers
 from tests.bench.proxy.bench import row
-from tests.bench.proxy.workloads import PLAIN, request, stream, tools, workload
+from tests.bench.proxy.upstream import recording
+from tests.bench.proxy.workloads import ARGUMENTS, PLAIN, request, stream, tools, workload
+from tests.support.replies import Says, calls
+
+_KNOWN = "denied-once"  # so each of this user's histories is searched for what to put back
 
 # The workload, requests a round, and how many times callmend's CPU the LiteLLM proxy must take.
 CASES = {
     "6 KB, 10 tools": (workload(), 1000, 15),
     "200 KB, 40 tools": (workload(body=request(PLAIN, 200_000, tools(40))), 500, 12),
+    "200 KB, a user with memory": (replace(workload(body=request(PLAIN, 200_000, tools(40))), user=_KNOWN), 500, None),
     "200 chunks at once": (stream(), 200, 15),
     "200 chunks, 1 ms apart": (stream(gap=0.001), 50, 7),
 }
@@ -25,11 +31,18 @@ async def run(bench):
         stack.enter_context(_on_one_core())
         running = {name: await stack.enter_async_context(start(bench.upstream.url)) for name, start in starters.items()}
         idle = {name: server.megabytes() for name, server in running.items()}
-        sent = sum([await _compare(bench, running, name, *case) for name, case in bench.chosen(CASES)])
+        await _deny_once(bench, running["callmend"])
+        sent = 1 + sum([await _compare(bench, running, name, *case) for name, case in bench.chosen(CASES)])
         await bench.confirm_counted(running["callmend"], sent)
         row("memory", "idle MB", "loaded MB")
         for name, server in running.items():
             row(f"  {name}", f"{idle[name]:.0f}", f"{server.megabytes():.0f}")
+
+
+async def _deny_once(bench, server):
+    denied, sorry = calls("search_orders", ARGUMENTS | {"status": "archived"}), Says("I may not.")
+    replies = iter([recording(PLAIN, denied), recording(PLAIN, sorry)])
+    await bench.send(server.url, replace(workload(says=sorry), answer=lambda _: next(replies), asks=2, user=_KNOWN), 1)
 
 
 async def _compare(bench, running, title, load, count, times):
@@ -48,7 +61,7 @@ async def _compare(bench, running, title, load, count, times):
     for name, used in cpu.items():
         added = [f"{1e3 * (_percentile(seconds[name], p) - _percentile(direct, p)):.2f}" for p in (50, 99)]
         row(f"  {name}", f"{1e3 * median(used):.2f}", f"{1e3 * min(used):.2f}-{1e3 * max(used):.2f}", *added)
-    if bench.with_litellm:
+    if bench.with_litellm and times:
         ours, theirs = median(cpu["callmend"]), median(cpu["LiteLLM"])
         bench.target(f"{title}, at most 1/{times} of LiteLLM's CPU", f"1/{theirs / ours:.1f}", ours * times <= theirs)
     return warming + bench.rounds * count

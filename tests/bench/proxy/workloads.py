@@ -26,6 +26,7 @@ class Workload:
     answer: Callable[[bytes], Recording]
     expected: Says
     asks: int = 1  # upstream requests for each of the client's
+    user: str = ""  # left out, many users take turns
 
     def body(self, number):
         return self.template.replace(SERIAL.encode(), b"%08d" % number)

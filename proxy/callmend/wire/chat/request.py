@@ -21,7 +21,8 @@ class ChatHistory(History):
     signed = re.compile(rb'signature"')
 
     def calls(self, item: JsonObject) -> Iterator[PastCall]:
-        for call in (*objects_in(item.get("tool_calls")), {"function": item.get("function_call")}):
+        legacy = item.get("function_call")
+        for call in (*objects_in(item.get("tool_calls")), *([{"function": legacy}] if legacy else ())):
             for kind, field in (("function", "arguments"), ("custom", "input")):
                 if isinstance(holder := call.get(kind), dict):
                     yield PastCall(string(call.get("id")), string(holder.get("name")), holder, field)
