@@ -36,12 +36,12 @@ class _Places:
 
     def __init__(self, count: int) -> None:
         self._count = count
-        self._taken: set[Hashable] = set()
+        self.taken: set[Hashable] = set()
 
     def admit(self, value: Hashable) -> bool:
-        if len(self._taken) < self._count:
-            self._taken.add(value)
-        return value in self._taken
+        if len(self.taken) < self._count:
+            self.taken.add(value)
+        return value in self.taken
 
 
 class Metrics:
@@ -118,5 +118,5 @@ class Metrics:
 
 
 def _label(name: str, places: _Places) -> str:
-    label = printable(name, MAX_LABEL_LENGTH)
+    label = name if name in places.taken else printable(name, MAX_LABEL_LENGTH)
     return label if places.admit(label) else OTHER

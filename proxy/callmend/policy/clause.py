@@ -1,7 +1,7 @@
 """One entry under `tools`, with the place where it was written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from callmend.jsontext import Json, dumps
@@ -19,12 +19,15 @@ class Clause:
     schema: Json  # the registered one, read from its file if it has one
     document: "Document"
     file: str  # as verdicts name it
+    _lines: dict["Place", str] = field(default_factory=dict, init=False)
 
     def place(self, *steps: str | int) -> "Place":
         return ("tools", self.pattern, *steps)
 
     def where(self, *steps: str | int) -> str:
-        return f"{self.file}:{self.document.line(self.place(*steps))}"
+        if steps not in self._lines:
+            self._lines[steps] = f"{self.file}:{self.document.line(self.place(*steps))}"
+        return self._lines[steps]
 
     def arguments(self) -> Iterator[tuple[str, "Place"]]:
         """Each argument of the model's that the entry names, and where."""

@@ -56,11 +56,11 @@ class Expression:
     def value(self, arguments: JsonObject, caller: Mapping[str, Json], model: str) -> Json:
         """Raises Unevaluable."""
         used = arguments if self.reads_all else {name: arguments[name] for name in self.reads if name in arguments}
-        data = {
-            "args": {_plain(key, {}): _plain(item, self._inner) for key, item in used.items()},
-            "caller": _plain({key: item for key, item in caller.items() if item is not None}, {}),
-            "model": _plain(model, {}),
-        }
+        data: JsonObject = {"args": {_plain(key, {}): _plain(item, self._inner) for key, item in used.items()}}
+        if "caller" in self._code:  # handing a value to the library costs more than most expressions do
+            data["caller"] = _plain({key: item for key, item in caller.items() if item is not None}, {})
+        if "model" in self._code:
+            data["model"] = _plain(model, {})
         result = self._program.eval(data=data)
         if result.type() == cel.Type.ERROR:
             missing = re.search(r"(?:Key not found in map|No such key)\W+(\w+)", result.value())

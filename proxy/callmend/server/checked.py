@@ -59,16 +59,16 @@ class Checked:
         await self.prepare()
         codec, exchange = self._codec, self._exchange
         report = await self._take_turns()
-        said = report.render(self._context.request)
+        request = self._context.request
         if self.request.streamed:
-            codec.close_stream(said if report.eventful else None)
+            codec.close_stream(report.render(request) if report.eventful else None)
             await self._client.write(exchange.take(), more=False)
             return
         response = codec.response()
         if exchange.latest and response == exchange.latest[0] and not report.eventful:
             body = exchange.latest[1]
         else:
-            body = dumps(response | {"callmend": said})
+            body = dumps(response | {"callmend": report.render(request)})
         await self._client.send_json(200, exchange.headers, body)
 
     def keep_alive(self) -> bytes:

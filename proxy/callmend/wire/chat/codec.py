@@ -69,7 +69,8 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         choices = objects(whole.get("choices"), "a choice")
         if not choices:
             raise bad_upstream("sent a reply with no `choices`")
-        self.stream.identify(whole)
+        if self.request.streamed:
+            self.stream.identify(whole)
         if len(choices) > 1 and (self.attempts or fault or self.request.offer.executes):
             raise bad_upstream("sent several choices where one was asked for")
         if len(choices) > MAX_CHOICES:
