@@ -55,7 +55,7 @@ def test_the_model_is_told_the_reason_for_a_denial(guarded, model):
 
 @pytest.mark.parametrize(
     ("words", "code", "says"),
-    [(["list"], 0, "No call waits"), (["approve", "nope\udcff"], 1, "the id is wrong, or it has expired")],
+    [(["list"], 0, "No call waits"), (["approve", "nope\udcff"], 1, "or it has expired.\nLooked in ")],
 )
 def test_an_empty_queue(guarded, words, code, says):
     result = run(guarded.store, *words)

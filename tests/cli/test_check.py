@@ -62,3 +62,12 @@ def test_a_rule_on_an_optional_argument_is_warned_of(check, when, warns):
     result = check(f"default: deny\ntools: {{t: {{{schema}, rules: [{{when: {when}, action: deny}}]}}}}")
     assert result.exit_code == 0
     assert ("has(args.b)" in result.stderr) == warns
+
+
+def test_several_policies_are_checked_each_by_itself(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, default in (("a", "allow"), ("b", "deny"), ("bad", "denny")):
+        (tmp_path / name).write_text(f"default: {default}")
+    for names, status in ((["a", "b"], 0), (["bad", "a", "b"], 1)):
+        result = CliRunner().invoke(app, ["check", *names])
+        assert (result.exit_code, result.stdout.count(": ok")) == (status, 2)

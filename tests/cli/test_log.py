@@ -6,7 +6,7 @@ import time
 import pytest
 from typer.testing import CliRunner
 
-from callmend.calls import Repair
+from callmend.calls import Problem, Repair
 from callmend.cli.main import app
 from callmend.store import open_store
 from tests.support.entries import add, entry, fill
@@ -95,3 +95,9 @@ async def test_follow_shows_new_calls_and_outlasts_an_outage(tmp_path):
             follower.kill()
             await follower.communicate()
             await store.close()
+
+
+def test_an_invalid_call_is_shown_as_it_was_written(tmp_path):
+    problem = Problem(path="town", code="unknown_argument", expected="no such key", got='"Oslo"')
+    invalid = entry(outcome="reasked", raw='{"town": "Oslo"}', arguments={}, problems=(problem,))
+    assert 'search {"town": "Oslo"}' in log(fill(tmp_path / "store.db", invalid)).stdout

@@ -65,11 +65,14 @@ def _decide(store: str | None, approval_id: str, approved: bool, approver: str |
     from callmend.server.admin.decisions import answer
     from callmend.wire.errors import ApiError
 
-    name = approver or _login()
-    try:
-        return visit(store, lambda opened: answer(opened, approval_id, approved, name, reason))
-    except ApiError as error:
-        fail(error)
+    async def decide(opened: "Store") -> "Approval":
+        try:
+            return await answer(opened, approval_id, approved, approver or _login(), reason)
+        except ApiError as error:
+            where = f"\nLooked in {opened.location}. If `callmend serve` runs with --store, give the same one here."
+            fail(f"{error}{where if error.status == 404 else ''}")
+
+    return visit(store, decide)
 
 
 def _login() -> str:

@@ -5,21 +5,32 @@ from typing import Annotated
 
 import typer
 
-from callmend.cli.options import fail
+from callmend.cli.options import path
 from callmend.cli.progress import count
 
 
-def check(path: Annotated[Path, typer.Argument(help="A policy file, or a folder that makes one policy.")]) -> None:
-    """Load a policy and run its tests. Exits 1 on any fault."""
+def check(
+    paths: Annotated[
+        list[Path], typer.Argument(parser=path, help="Policies: each a file, or a folder that makes one policy.")
+    ],
+) -> None:
+    """Load each policy and run its tests. Exits 1 on any fault."""
+    passed = [_passes(source) for source in paths]
+    if not all(passed):
+        raise typer.Exit(1)
+
+
+def _passes(source: Path) -> bool:
     from callmend.observe.terminal import printable
     from callmend.policy import PolicyError
     from callmend.policy.load import load_policy
     from callmend.policy.trial import failures
 
     try:
-        policy = load_policy(path)
+        policy = load_policy(source)
     except PolicyError as error:
-        fail(f"{error}\n{count(len(error.mistakes), 'mistake')}; the policy does not load")
+        typer.echo(f"{error}\n{count(len(error.mistakes), 'mistake')}; the policy does not load", err=True)
+        return False
     for warning in policy.warnings:
         typer.echo(f"warning: {warning}", err=True)
     failed = 0
@@ -28,6 +39,8 @@ def check(path: Annotated[Path, typer.Argument(help="A policy file, or a folder 
             failed += 1
             typer.echo(printable(f"{place}: {test.name or test.call.name}: {'; '.join(found)}"), err=True)
     if failed:
-        fail(f"{failed} of {count(len(policy.tests), 'test')} failed")
+        typer.echo(f"{failed} of {count(len(policy.tests), 'test')} failed", err=True)
+        return False
     tested = f"{count(len(policy.tests), 'test')} passed" if policy.tests else "no tests"
-    typer.echo(f"{path}: ok, {count(len(policy.clauses), 'tool entry', 'tool entries')}, {tested}")
+    typer.echo(f"{source}: ok, {count(len(policy.clauses), 'tool entry', 'tool entries')}, {tested}")
+    return True

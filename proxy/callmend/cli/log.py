@@ -74,7 +74,7 @@ def _line(record: "Record") -> str:
     from callmend.observe.terminal import printable, printable_json
 
     entry = record.entry
-    arguments = entry.raw if entry.arguments is None else printable_json(entry.arguments)
+    arguments = entry.raw if entry.problems or entry.arguments is None else printable_json(entry.arguments)
     parts = (
         typer.style(clock(entry.at), dim=True),
         typer.style(f"{entry.outcome:8}", fg=COLOURS[entry.outcome]),

@@ -5,20 +5,28 @@ from typing import Annotated
 
 import typer
 
-from callmend.cli.options import PolicyOption, StoreOption, fail
+from callmend.cli.options import PolicyOption, StoreOption, fail, path, text
 
 
 def serve(
     upstream: Annotated[
         str | None,
-        typer.Option(envvar="CALLMEND_UPSTREAM", help="The model server's base URL.", show_default="each API's maker"),
+        typer.Option(
+            envvar="CALLMEND_UPSTREAM",
+            parser=text,
+            help="The model server's base URL.",
+            show_default="each API's maker",
+        ),
     ] = None,
     policy: PolicyOption = None,
     config: Annotated[
-        Path | None, typer.Option(envvar="CALLMEND_CONFIG", help="A YAML file of upstreams, callers and limits.")
+        Path | None,
+        typer.Option(envvar="CALLMEND_CONFIG", parser=path, help="A YAML file of upstreams, callers and limits."),
     ] = None,
     store: StoreOption = None,
-    host: Annotated[str, typer.Option(envvar="CALLMEND_HOST", help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(envvar="CALLMEND_HOST", parser=text, help="The address to listen on.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="CALLMEND_PORT", min=0, max=65535, help="The port.")] = 8787,
     workers: Annotated[int, typer.Option(envvar="CALLMEND_WORKERS", min=1, help="How many processes serve.")] = 1,
     shadow: Annotated[
