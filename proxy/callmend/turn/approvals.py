@@ -9,6 +9,7 @@ from callmend.calls import Call, Caller, Result
 from callmend.jsontext import JsonObject, dumps
 from callmend.turn import wording
 from callmend.turn.events import Entry
+from callmend.turn.fate import Fate
 from callmend.turn.memory import MEMORY_SECONDS, outcome_key
 from callmend.turn.records import unpack
 from callmend.turn.state import State, Swap
@@ -23,6 +24,11 @@ class Unfinished:
     caller: Caller
     calls: list[Call]
     entries: list[Entry]
+
+    @property
+    def batch(self) -> str:
+        """The same for the approvals of one reply."""
+        return self.entries[0].id
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,12 +90,18 @@ async def decide(state: State, approval_id: str, approve: bool, approver: str, r
         if held is None or held.approval.status != "pending":
             return None
         decided = replace(held.approval, status="approved" if approve else "denied", approver=approver, reason=reason)
-        outcome = Swap(outcome_key(approval_id), None, dumps(_told(decided)), MEMORY_SECONDS)
+        outcome = Swap(outcome_key(approval_id), None, dumps(_fate(decided)), MEMORY_SECONDS)
         if await state.commit([held.becoming(decided), outcome]) is None:
             return decided
 
 
-def _told(approval: Approval) -> Result:
+async def withdraw(state: State, held: Held, why: Result) -> None:
+    """Ends an approval whose call will not run, unless it has just been used."""
+    if await state.commit([held.becoming(None)]) is None:
+        await state.put(outcome_key(held.approval.id), dumps(Fate(why)), MEMORY_SECONDS)
+
+
+def _fate(approval: Approval) -> Fate:
     if approval.status == "denied":
-        return wording.denied(wording.refused(approval.reason))
-    return wording.RUNNING if approval.unfinished else wording.APPROVED
+        return Fate(wording.denied(wording.refused(approval.reason)))
+    return Fate() if approval.unfinished else Fate(wording.APPROVED)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from callmend.calls import Limit
 from callmend.jsontext import digest, dumps
 from callmend.turn import wording
-from callmend.turn.approvals import GROUP, Approval, Held, Unfinished
+from callmend.turn.approvals import GROUP, Approval, Held, Unfinished, withdraw
 from callmend.turn.batch import Item, source_calls
 from callmend.turn.context import Context, Services
 from callmend.turn.journal import Checkpoint, Journal
@@ -42,6 +42,7 @@ class Gate:
         late: bool = False,
     ) -> None:
         self.passed = False
+        self.followed = False  # it passed on the records of somebody who had claimed it all
         self.running: asyncio.Task[bool] | None = None
         self._items, self._turn, self._context, self._services = items, turn, context, services
         self._journal, self._checkpoint, self._late = journal, checkpoint, late
@@ -56,7 +57,7 @@ class Gate:
                 await leases.enter_async_context(lease(self._services.state, self._turn))
             while not self.passed and not any(item.failed for item in self._items):
                 fresh, needs, held = await self._look()
-                if self._refused(needs, held):
+                if self._refused(needs, held) or (self._late and not needs):
                     return
                 if all(key in held and held[key].approval.status == "approved" for _, key in needs):
                     # Detached, because a write that is claimed must start, and one that has started must finish.
@@ -74,13 +75,15 @@ class Gate:
 
     async def _look(self) -> tuple[list[Item], Needs, dict[str, Held]]:
         """The calls that have not been made in this turn, and the state of the approvals that they need."""
-        calls = {write_key(self._turn, item) if item.runs_once else item.entry.id: item for item in self._items[::-1]}
-        calls = dict(reversed(calls.items()))
+        calls: dict[str, Item] = {}
+        for item in self._items:
+            calls.setdefault(write_key(self._turn, item) if item.runs_once else item.entry.id, item)
         seen: Counter[str] = Counter()
         needs = []
         for item in calls.values():
             if item.verdict.action == "approve":
-                name = digest(self._context.scope, item.verdict.name, item.verdict.arguments)
+                who = self._context.scope, dict(self._context.caller.attributes)
+                name = digest(*who, item.verdict.name, item.verdict.arguments)
                 seen[name] += 1  # one approval does not cover the same call twice
                 needs.append((item, f"{GROUP}:{name}:{seen[name]}"))
         keys = [key for key, item in calls.items() if item.runs_once] + [key for _, key in needs]
@@ -110,14 +113,14 @@ class Gate:
         return any(item.failed for item, _ in needs)
 
     async def _request(self, needs: Needs, held: dict[str, Held]) -> bool:
-        """Queues what is not yet queued, and takes over what an earlier turn queued."""
+        """Queues what is not yet queued, and takes over what an earlier reply queued."""
         swaps, new = [], []
         for item, key in needs:
             old = held.get(key)
             if old is None or old.approval.status == "denied":
                 new.append(approval := self._approval(item))
                 swaps.append(Swap(key, old.stored if old else None, dumps(approval), self._services.approval_expire))
-            elif old.approval.turn != self._turn:
+            else:
                 swaps.append(old.becoming(replace(old.approval, turn=self._turn, unfinished=self._unfinished(item))))
         done = await self._commit(swaps, passed=False) is None
         for approval in new if done else ():
@@ -154,7 +157,7 @@ class Gate:
 
     async def _claim_and_run(self, fresh: list[Item], needs: Needs, held: dict[str, Held]) -> bool:
         once = [item for item in fresh if item.runs_once]
-        claims = [self._run.claim(item) for item in once]
+        claims = await self._run.claims(once)
         limits = [(self._take(limit), limit, item) for item in fresh for limit in item.verdict.limits]
         async with AsyncExitStack() as leases:
             if once:
@@ -162,12 +165,17 @@ class Gate:
             takes = [take for take, _, _ in limits if take not in self._unlimited]
             failed = await self._commit([held[key].becoming(None) for _, key in needs] + claims, True, takes, once)
             if failed is None:
+                self.followed = not (needs or once) and any(item.runs_once for item in self._items)
                 for item in () if self._late else self._items:
                     item.mark_passed()
                 await self._run.all(self._items, [claim.key for claim in claims])
         for take, limit, item in limits:
             if take == failed:
                 self._over(take, limit, item)
+        if any(item.failed for item in fresh):
+            for item, key in needs:
+                if item.runs_once:  # or it would run as a late one, after the model was told that it did not
+                    await withdraw(self._services.state, held[key], item.result or wording.NOT_RUN)
         return failed is None
 
     def _take(self, limit: Limit) -> Take:

@@ -2,7 +2,7 @@
 
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from callmend.jsontext import dumps
 from callmend.turn.memory import Awaited
@@ -25,6 +25,7 @@ class Progress:
     reads: list[str] = field(default_factory=list)
     awaited: list[Awaited] = field(default_factory=list)
     memorable: bool = False  # something was run, denied or held
+    wrote: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,7 @@ class Checkpoint:
     passed: bool
     answered: bool = False
     entries: list[str] = field(default_factory=list)  # the audit entries of that reply's calls
+    writes: list[str] = field(default_factory=list)  # their write keys, or ""; none if some are the client's
 
 
 class Superseded(Exception):
@@ -60,6 +62,11 @@ class Journal:
             (self._seen,) = await self._state.get(self.key)
         found = unpack(self._seen, Checkpoint) if self._seen else None
         self.begun = found is not None and (self.is_retry or not found.answered)
+        if found and not self.begun:
+            # This is a new request, and its own retries must not get the answer to the last one.
+            with suppress(StoreError):
+                if await self._state.commit([Swap(self.key, self._seen, None, 0)]) is None:
+                    self._seen = None
         return found if self.begun else None
 
     def notice(self, stored: bytes | None) -> None:
@@ -75,7 +82,12 @@ class Journal:
     def stepped(self, swap: Swap) -> None:
         self._seen, self.begun = swap.new, True
 
-    async def close(self, checkpoint: Checkpoint) -> None:
-        """Where this fails, the turn stays open, and the same request resumes it: the safe side."""
-        with suppress(StoreError):
-            await self._state.commit([self.step(checkpoint)])
+    async def close(self, last: Checkpoint | None = None) -> None:
+        """Leaves `last`, or else the latest checkpoint, to marked retries alone.
+
+        Where this fails, the turn stays open, and the same request resumes it: the safe side.
+        """
+        if self.begun and self._seen:
+            answered = replace(last or unpack(self._seen, Checkpoint), answered=True)
+            with suppress(StoreError):
+                await self._state.commit([self.step(answered)])

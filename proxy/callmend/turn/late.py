@@ -7,15 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from callmend.calls import Result, Tool
-from callmend.jsontext import dumps
 from callmend.policy.policy import Policy
 from callmend.turn import wording
-from callmend.turn.approvals import Held, Unfinished, everything
+from callmend.turn.approvals import Held, Unfinished, everything, withdraw
 from callmend.turn.batch import Item, judge
 from callmend.turn.context import Context, Services
 from callmend.turn.gate import Gate
 from callmend.turn.lease import lease_key
-from callmend.turn.memory import MEMORY_SECONDS, outcome_key
 from callmend.turn.state import StoreError
 
 log = logging.getLogger("callmend")
@@ -30,23 +28,23 @@ async def run_approved(services: Services, policy: Callable[[], Policy]) -> None
     queue: list[Held] = []
     while True:
         await asyncio.sleep(_SECONDS)
-        busy = {turn: task for turn, task in busy.items() if not task.done()}
+        busy = {batch: task for batch, task in busy.items() if not task.done()}
         with suppress(StoreError):
             queue = await everything(services.state, queue) if policy().executions else []
-            waiting = {held.approval.turn for held in queue if held.approval.status == "pending"}
-            for held in queue:
-                turn, unfinished = held.approval.turn, held.approval.unfinished
-                if held.approval.status == "approved" and unfinished and turn not in busy:
-                    busy[turn] = services.detach(_finish(held, unfinished, turn in waiting, policy(), services))
+            executed = [(held, held.approval.unfinished) for held in queue if held.approval.unfinished]
+            waiting = {unfinished.batch for held, unfinished in executed if held.approval.status == "pending"}
+            for held, unfinished in executed:
+                batch = unfinished.batch
+                if held.approval.status == "approved" and batch not in waiting and batch not in busy:
+                    busy[batch] = services.detach(_finish(held, unfinished, policy(), services))
 
 
-async def _finish(held: Held, unfinished: Unfinished, others_wait: bool, policy: Policy, services: Services) -> None:
+async def _finish(held: Held, unfinished: Unfinished, policy: Policy, services: Services) -> None:
     try:
         if (await services.state.get(lease_key(held.approval.turn)))[0] is not None:
             return  # its request is still waiting, and will run it
-        refusal = await _run(held, unfinished, policy, services)
-        if refusal and not others_wait and await services.state.commit([held.becoming(None)]) is None:
-            await services.state.put(outcome_key(held.approval.id), dumps(refusal), MEMORY_SECONDS)
+        if refusal := await _run(held, unfinished, policy, services):
+            await withdraw(services.state, held, refusal)
     except StoreError:
         return
     except Exception:
@@ -54,7 +52,7 @@ async def _finish(held: Held, unfinished: Unfinished, others_wait: bool, policy:
 
 
 async def _run(held: Held, unfinished: Unfinished, policy: Policy, services: Services) -> Result | None:
-    """Judges the batch again, since the policy may have changed. Returns why it did not run."""
+    """Judges the batch again, since the policy may have changed. Returns why it will not run."""
     first = unfinished.entries[0]
     context = Context(first.request, first.api, unfinished.caller, first.model)
     tools = {e.tool: Tool(e.tool, e.schema, kind=e.kind, strict=e.strict) for e in unfinished.entries}
@@ -72,9 +70,13 @@ async def _run(held: Held, unfinished: Unfinished, policy: Policy, services: Ser
             item.verdict.action = "approve"  # so that it uses the approval up, and only for the same arguments
     gate = Gate(items, held.approval.turn, context, services, late=True)
     await gate.enter(0)
-    if not gate.passed:
-        mine = (item.result for item in items if item.approval and item.approval.id == held.approval.id)
-        return next(mine, None) or wording.NOT_RUN
-    for item in items:
-        services.observer.amend(item.entry)
-    return None
+    if gate.passed:
+        for item in items:
+            services.observer.amend(item.entry)
+        return None
+    mine = next((item for item in items if item.approval and item.approval.id == held.approval.id), None)
+    if mine is None:
+        return _NO_LONGER
+    if any(item.entry.approval == "pending" for item in items if item.approval):
+        return None  # a later reply has taken that call over, and it may yet be approved
+    return mine.result or wording.NOT_RUN

@@ -18,7 +18,7 @@ from callmend.turn.gate import Gate, needs_store
 from callmend.turn.journal import Checkpoint, Journal, Progress, Superseded
 from callmend.turn.memory import Awaited
 from callmend.turn.report import failure
-from callmend.turn.running import Run
+from callmend.turn.running import Run, write_key
 from callmend.turn.state import StoreError
 
 _ABANDONED: dict[type[BaseException], str] = {
@@ -68,6 +68,8 @@ class Turn:
                 self.progress.replies += 1
             try:
                 if ending := await self._take(reply):
+                    if ending.notice and self._journal and not (self.progress.wrote or self.progress.awaited):
+                        await self._journal.close()  # so that a denial does not bind the same request, made anew
                     return ending
             except Superseded as further:
                 checkpoint = further.checkpoint
@@ -90,6 +92,8 @@ class Turn:
         verdicts = await judge(self._rulebook, reply.calls, self._context)
         hold_to(self._conversation.terms, verdicts)
         items = self._items(verdicts)
+        if self._resumed and await self._recall_writes(items, self._resumed):
+            return await self._passed(items)
         sound = not any(item.failed for item in items)
         self._count_reask("corrected" if sound else "failed", reply)
         if sound and self._has_steps(items) and await self._pass(items):
@@ -111,6 +115,18 @@ class Turn:
                 item.entry.id = entry_id
         return list(items.values())
 
+    async def _recall_writes(self, items: list[Item], checkpoint: Checkpoint) -> bool:
+        """Gives a resumed batch its results if it has run: in an earlier try, or on an approval that came later."""
+        keys = [key for key in checkpoint.writes if key]
+        if not keys or len(items) != len(checkpoint.writes):
+            return False
+        if not checkpoint.passed and None in await self._services.state.get(*keys):
+            return False
+        started = time.monotonic()
+        await Run(self._services, self._context, self.progress.turn).again(items, checkpoint.writes)
+        self.waited += time.monotonic() - started
+        return True
+
     @property
     def _was_waiting(self) -> bool:
         """Whether an earlier try left this very batch waiting for approval, and has counted its calls."""
@@ -127,7 +143,7 @@ class Turn:
     async def _pass(self, items: list[Item]) -> bool:
         """Claims what the batch needs and runs its executed calls. Whatever happens, each call is recorded once."""
         started, gate = time.monotonic(), None
-        repeated = self._is_repeated(items)
+        repeated = self._is_repeated
         try:
             if needs_store(items) and not repeated:
                 checkpoint = partial(self._checkpoint, items)
@@ -135,6 +151,7 @@ class Turn:
                 await gate.enter(min(self._patience, self._deadline - started), self._was_waiting)
                 if not gate.passed:
                     return False
+                repeated = gate.followed and self._was_waiting  # approved and run, with its entries, a moment ago
             else:
                 for item in items:
                     item.mark_passed()
@@ -146,16 +163,16 @@ class Turn:
         finally:
             spent = time.monotonic() - started
             self.waited += spent
-            self._patience -= spent * any(item.approval for item in items)
+            if any(item.approval for item in items):
+                self._patience -= spent
         if not repeated:
             self._record(items)
         return True
 
-    def _is_repeated(self, items: list[Item]) -> bool:
+    @property
+    def _is_repeated(self) -> bool:
         """Whether an earlier try passed this very batch. Only a marked retry gets the client's calls a second time."""
-        if self._resumed is None or self._journal is None or not self._resumed.passed:
-            return False
-        return self._journal.is_retry or all(item.verdict.execution for item in items)
+        return bool(self._resumed and self._resumed.passed and self._journal and self._journal.is_retry)
 
     def _abandon(self, items: list[Item], gate: Gate | None, reason: str) -> None:
         def record(_: object = None) -> None:
@@ -172,16 +189,18 @@ class Turn:
 
     async def _passed(self, items: list[Item]) -> Ending | None:
         progress = self.progress
-        unknown = next((item for item in items if item.writes and item.entry.execution == "unknown"), None)
+        unknown = next((item for item in items if item.entry.execution == "unknown"), None)
         final = any(item.result is None for item in items)
         if final:
             await self._mark_answered()
         for item in items:
             execution = item.verdict.execution
             progress.report.passed(item.entry, show=execution is not None and execution.show)
-            progress.memorable |= execution is not None
+            progress.memorable |= item.result is not None
             if execution and execution.read_only:
                 progress.reads.append(item.entry.call_id)
+            elif item.entry.execution:
+                progress.wrote = True
         answers = [item.answer() for item in items]
         if final:
             return Ending(answers)
@@ -198,13 +217,15 @@ class Turn:
         codes = {item.result.code for item in failed if item.result}
         stop = wording.OUT_OF_STEPS.code in codes or ("denied" in codes and self._rulebook.policy.on_deny == "stop")
         again = not stop and self._spend_attempt()
+        pending = [item for item in failed if item.entry.reason == "approval_pending"]
+        runs_later = any(item.verdict.execution for item in pending)  # and takes the other executed calls with it
         for item in items:
-            entry = item.entry
+            entry, held = item.entry, runs_later and item.verdict.execution is not None
             if not item.failed:
-                item.result, entry.reason = wording.NOT_RUN, "batch"
+                item.result, entry.reason = wording.HELD if held else wording.NOT_RUN, "batch"
             elif entry.outcome == "reasked" and not again:
                 entry.outcome = "rejected"
-            elif entry.reason == "approval_pending" and item.approval:
+            if item.approval and (held or entry.reason == "approval_pending"):
                 progress.awaited.append(Awaited(item.approval.id, entry.tool, entry.call_id, item.approval.expires))
         self._record(items)
         progress.memorable |= codes != {"invalid_call"}
@@ -245,10 +266,16 @@ class Turn:
             item.entry.seconds = time.time() - item.entry.at
             (observer.amend if self._was_waiting else observer.record)(item.entry)
 
-    def _checkpoint(self, items: Sequence[Item], passed: bool, answered: bool = False) -> Checkpoint:
-        entries = [item.entry.id for item in items]
-        return Checkpoint(self.progress, self._conversation.snapshot(), passed, answered, entries)
+    def _checkpoint(self, items: Sequence[Item], passed: bool) -> Checkpoint:
+        writes = [write_key(self.progress.turn, item) if item.runs_once else "" for item in items]
+        return Checkpoint(
+            self.progress,
+            self._conversation.snapshot(),
+            passed,
+            entries=[item.entry.id for item in items],
+            writes=writes if all(item.verdict.execution for item in items) else [],
+        )
 
     async def _mark_answered(self) -> None:
         if self._journal and self._journal.begun:
-            await self._journal.close(self._checkpoint((), passed=True, answered=True))
+            await self._journal.close(self._checkpoint((), passed=True))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from callmend.calls import Result
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.turn import wording
+from callmend.turn.fate import fate_of
 from callmend.turn.records import unpack
 from callmend.turn.state import State, StoreError, Swap
 
@@ -96,17 +97,27 @@ class Memory:
         """What has become of pending calls: a note for the model, and the approvals that it settles."""
         give_up = time.monotonic() + _PATIENCE
         while True:
-            stored = await self._get(*(outcome_key(call.approval) for call in awaited))
-            results = [unpack(value, Result) if value else None for value in stored]
+            results = [await self._outcome(call) for call in awaited]
             if wording.RUNNING not in results or time.monotonic() > give_up:
                 break
             await asyncio.sleep(0.1)
         lines, told = [], []
-        for call, found in zip(awaited, results, strict=True):
-            if result := found or (wording.EXPIRED if call.expires < time.time() else None):
+        for call, result in zip(awaited, results, strict=True):
+            if result:
                 lines.append(wording.news(call.tool, call.call_id, dumps(result.envelope()).decode()))
                 told += [call.approval] * (result != wording.RUNNING)
         return "\n".join(lines), told
+
+    async def _outcome(self, call: Awaited) -> Result | None:
+        """None while there is nothing to tell."""
+        expired = call.expires < time.time()
+        try:
+            fate = await fate_of(self._state, outcome_key(call.approval))
+        except StoreError:
+            return None
+        if fate is None:
+            return wording.EXPIRED if expired else None
+        return fate.result or (wording.LAPSED if expired and not fate.lease else wording.RUNNING)
 
     def _key(self, name: str) -> str:
         return f"memory:{self._scope}:{name}"

@@ -13,9 +13,8 @@ from callmend.policy.secrets import scrubbed
 from callmend.turn import wording
 from callmend.turn.batch import Item
 from callmend.turn.context import Context, Services
-from callmend.turn.lease import lease_key
+from callmend.turn.fate import Fate, fate_of
 from callmend.turn.memory import MEMORY_SECONDS, outcome_key
-from callmend.turn.records import unpack
 from callmend.turn.state import StoreError, Swap
 
 log = logging.getLogger("callmend")
@@ -23,14 +22,6 @@ log = logging.getLogger("callmend")
 WRITE_SECONDS = 24 * 3600
 POLL_SECONDS = 0.1
 _SAVE_SECONDS = 10.0
-
-
-@dataclass(frozen=True, slots=True)
-class Write:
-    """Stored before a write starts. Without a result, and once its lease has lapsed, its outcome is unknown."""
-
-    lease: str
-    result: Result | None = None
 
 
 def call_key(turn: str, item: Item) -> str:
@@ -49,8 +40,18 @@ class Run:
     turn: str
     lease: str = ""
 
-    def claim(self, item: Item) -> Swap:
-        return Swap(write_key(self.turn, item), None, dumps(Write(self.lease)), WRITE_SECONDS)
+    async def claims(self, items: Sequence[Item]) -> list[Swap]:
+        """Records that these calls have started: for this turn, and for any later one that asks after an approval."""
+        outcomes = [outcome_key(item.approval.id) for item in items if item.approval]
+        before = await self.services.state.get(*outcomes) if outcomes else []
+        claims = [Swap(write_key(self.turn, item), None, self._started, WRITE_SECONDS) for item in items]
+        return claims + [
+            Swap(key, old, self._started, MEMORY_SECONDS) for key, old in zip(outcomes, before, strict=True)
+        ]
+
+    @property
+    def _started(self) -> bytes:
+        return dumps(Fate(lease=self.lease))
 
     async def all(self, items: Sequence[Item], claimed: Collection[str] = ()) -> None:
         """`claimed` has the write keys that are this run's to carry out. The others get their recorded results."""
@@ -68,6 +69,18 @@ class Run:
                     result = wording.SKIPPED if stopped else await self._recorded(key)
                 _settle(item, result)
                 stopped = stopped or (item.writes and not result.ok)
+
+    async def again(self, items: Sequence[Item], keys: Sequence[str]) -> None:
+        """For a batch that has run. A call with a write key gets its recorded result, however it is judged now."""
+        reads = []
+        for item, key in zip(items, keys, strict=True):
+            if key:
+                _settle(item, await self._recorded(key))
+            elif item.verdict.execution and not item.runs_once and not item.failed:
+                reads.append(item)
+            else:
+                item.result = item.result or wording.SKIPPED
+        await asyncio.gather(*map(self._read, reads))
 
     async def _read(self, item: Item) -> None:
         _settle(item, await self._execute(item))
@@ -87,16 +100,16 @@ class Run:
 
     async def _write(self, item: Item, skip: bool) -> Result:
         result = wording.SKIPPED if skip else await self._execute(item)
-        claim, state = self.claim(item), self.services.state
-        give_up = time.monotonic() + _SAVE_SECONDS
         _settle(item, result)
+        done = dumps(Fate(result))
+        # A skipped write gives its claim back, so that the model can make it again.
+        swaps = [Swap(write_key(self.turn, item), self._started, None if skip else done, WRITE_SECONDS)]
+        if item.approval:
+            swaps.append(Swap(outcome_key(item.approval.id), self._started, done, MEMORY_SECONDS))
+        give_up = time.monotonic() + _SAVE_SECONDS
         while True:
             try:
-                # A skipped write gives its claim back, so that the model can make it again.
-                done = None if skip else dumps(Write(self.lease, result))
-                await state.commit([Swap(claim.key, claim.new, done, WRITE_SECONDS)], entries=[item.entry])
-                if item.approval:
-                    await state.put(outcome_key(item.approval.id), dumps(result), MEMORY_SECONDS)
+                await self.services.state.commit(swaps, entries=[item.entry])
             except StoreError as error:
                 if time.monotonic() < give_up:
                     await asyncio.sleep(POLL_SECONDS * 5)
@@ -105,16 +118,11 @@ class Run:
             return result
 
     async def _recorded(self, key: str) -> Result:
-        state, lapsed = self.services.state, False
-        while True:
-            (stored,) = await state.get(key)
-            if stored is None:
-                return wording.SKIPPED
-            write = unpack(stored, Write)
-            if write.result is not None or lapsed:
-                return write.result or wording.UNKNOWN
-            lapsed = (await state.get(lease_key(write.lease)))[0] is None  # then look once more: it may have just ended
+        while fate := await fate_of(self.services.state, key):
+            if fate.result:
+                return fate.result
             await asyncio.sleep(POLL_SECONDS)
+        return wording.SKIPPED
 
 
 def _settle(item: Item, result: Result) -> None:

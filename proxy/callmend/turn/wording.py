@@ -20,8 +20,13 @@ NOT_RUN = Result(
 SKIPPED = Result(code="not_run", message="This call was not run, because an earlier call in the same reply failed.")
 UNKNOWN = Result(code="unknown", message="The tool was started, and whether it finished is unknown. Do not repeat it.")
 EXPIRED = Result(code="approval_expired", message="This call was not run. Nobody approved it in time.")
+LAPSED = Result(code="approval_expired", message="This call was not run. Its approval expired before it could start.")
 APPROVED = Result(code="approved", message="The call is now approved. Make exactly the same call again to run it.")
-RUNNING = Result(code="running", message="The call is now approved and is being run. Do not make it again.")
+RUNNING = Result(code="running", message="The call is now approved and has no result yet. Do not make it again.")
+HELD = Result(
+    code="approval_pending",
+    message="This call is held with a pending call of its reply, and runs when that is approved. Do not repeat it.",
+)
 OUT_OF_STEPS = Result(code="steps", message="This request has used up its steps or its time for running tools.")
 
 ONE_AT_A_TIME = Problem("parallel_calls", "", "one call in a reply", "several")

@@ -47,3 +47,14 @@ def charge(ref: str, memo: str = "", fail: bool = False, until: str = ""):
 def refund(ref: str):
     _note(ref)
     return f"refunded {ref}"
+
+
+def first_time(args, caller):
+    """A `check` whose answer is changed by the write that it guards."""
+    if args["ref"] in LEDGER.read_text().split():
+        raise ToolError("That has been done already.")
+
+
+def stamped(value, *_):
+    """An argument's `check` that never gives the same value twice."""
+    return f"{value} at {time.time_ns()}"
