@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from callmend.store.records import SEARCHABLE, Packed, Record, searchable
 from callmend.store.totals import Count, Span, Tally, Totals, add_up, spans
+from callmend.turn.events import Entry
 from callmend.turn.state import State
 
 FORMAT = 1
@@ -78,6 +79,10 @@ class Store(State):
 
     @abstractmethod
     async def _counts(self, wanted: Sequence[Span]) -> list[Count]: ...
+
+    async def audited(self, entry_id: str) -> Entry | None:
+        record = await self.entry(entry_id)
+        return record.entry if record and not record.cut else None
 
     async def latest(self, where: Filter = EVERYTHING, limit: int = 100, before: int | None = None) -> list[Record]:
         """Newest first. For the next page, pass the last record's `seq` as `before`."""

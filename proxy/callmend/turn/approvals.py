@@ -44,6 +44,7 @@ class Approval:
     created: float
     expires: float
     turn: str
+    entry: str = ""  # the audit entry of the latest call that asked for it
     status: Literal["pending", "approved", "denied"] = "pending"
     approver: str = ""
     reason: str = ""
@@ -51,7 +52,7 @@ class Approval:
 
     def public(self) -> JsonObject:
         """What an approver may see."""
-        return {name: getattr(self, name) for name in self.__slots__ if name not in ("turn", "unfinished")}
+        return {name: getattr(self, name) for name in self.__slots__ if name not in ("turn", "entry", "unfinished")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +92,10 @@ async def decide(state: State, approval_id: str, approve: bool, approver: str, r
             return None
         decided = replace(held.approval, status="approved" if approve else "denied", approver=approver, reason=reason)
         outcome = Swap(outcome_key(approval_id), None, dumps(_fate(decided)), MEMORY_SECONDS)
-        if await state.commit([held.becoming(decided), outcome]) is None:
+        # A request that still waits has no entry yet, and records the answer itself.
+        entry = await state.audited(decided.entry)
+        entries = [replace(entry, approval=decided.status, approver=approver)] if entry else []
+        if await state.commit([held.becoming(decided), outcome], entries=entries) is None:
             return decided
 
 

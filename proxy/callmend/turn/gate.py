@@ -121,7 +121,8 @@ class Gate:
                 new.append(approval := self._approval(item))
                 swaps.append(Swap(key, old.stored if old else None, dumps(approval), self._services.approval_expire))
             else:
-                swaps.append(old.becoming(replace(old.approval, turn=self._turn, unfinished=self._unfinished(item))))
+                ours = replace(old.approval, turn=self._turn, entry=item.entry.id, unfinished=self._unfinished(item))
+                swaps.append(old.becoming(ours))
         done = await self._commit(swaps, passed=False) is None
         for approval in new if done else ():
             self._services.detach(self._services.announce(approval))
@@ -141,6 +142,7 @@ class Gate:
             created=now,
             expires=now + self._services.approval_expire,
             turn=self._turn,
+            entry=entry.id,
             unfinished=self._unfinished(item),
         )
 

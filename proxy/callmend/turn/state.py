@@ -40,6 +40,9 @@ class State(Protocol):
     async def scan(self, group: str) -> dict[str, bytes]:
         """The keys that start with `group:`, at a cost that does not depend on the other groups. Only `approval`."""
 
+    async def audited(self, entry_id: str) -> Entry | None:
+        """That audit entry, if it is stored whole."""
+
     async def commit(
         self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[Entry] = ()
     ) -> Swap | Take | None:
