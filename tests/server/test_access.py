@@ -3,7 +3,7 @@ import pytest
 from tests.support.application import Application, request_for, tool
 from tests.support.model import error
 from tests.support.proxy import Proxy
-from tests.support.replies import calls
+from tests.support.replies import Says, calls
 
 CONFIG = """
 upstreams: [{url: "%s", key_env: PROVIDER_KEY}]
@@ -83,3 +83,23 @@ def test_promise_15_a_web_page_cannot_drive_the_proxy(proxy, model, headers):
 def test_this_machines_own_names_are_served(shared, model, host):
     headers = {"host": host, "authorization": "Bearer support-key"}
     assert shared.http.post("/v1/chat/completions", json=BODY, headers=headers).status_code == 200
+
+
+def test_promise_16_tenants_with_a_user_and_words_alike_share_nothing(model, tmp_path, route):
+    config = "approvals: {wait: 0}\ncallers: [{name: app, key_env: APP_KEY, headers: [tenant]}]"
+    settings = {"policy": "version: 1\ndefault: approve", "config": config, "env": {"APP_KEY": "test-key"}}
+
+    def app(tenant):
+        tools = [tool("ping", note="string")]
+        return Application(proxy.url, route, tools, user="1", headers={"x-callmend-tenant": tenant})
+
+    with Proxy(tmp_path, model.url, **settings) as proxy:
+        model.play(calls("ping", {"note": "private"}), error(429, "Slow down."), otherwise=Says("Wait."))
+        app("a").say()  # leaves a turn that can be resumed
+        assert (app("b").say().text, b"private" in model.requests[-1].body) == ("Wait.", False)
+        assert app("a").say().text == "Wait."  # leaves a memory
+        for tenant, restored in (("b", False), ("a", True)):
+            later = app(tenant)
+            later.history = [{"role": "user", "content": "Go ahead."}, {"role": "assistant", "content": "Wait."}]
+            later.say("And now?")
+            assert (b"private" in model.requests[-1].body) is restored

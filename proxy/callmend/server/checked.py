@@ -39,6 +39,7 @@ class Checked:
         self._context = Context(f"req_{secrets.token_hex(8)}", self.request.history.api, caller, model)
         self.upstream = runtime.upstreams.choose(model, outgoing.anthropic)
         self._exchange = Exchange(self._codec, self.upstream, outgoing, client, runtime.config.limits.reply)
+        self.request.history.owner = caller.attributes
         self._recall = Recall(self._codec, Memory(runtime.store, self._context.scope))
         self._waited = 0.0
 
@@ -112,7 +113,8 @@ class Checked:
         headers, outgoing, services = self._client.headers, self._outgoing, self._runtime.services
         key = headers.get("idempotency-key")
         body = hashlib.sha256(self.request.body).hexdigest()
-        fingerprint = digest(self._context.scope, outgoing.prefix, outgoing.route, body, key)
+        asker = self._context.scope, self._context.caller.attributes
+        fingerprint = digest(asker, outgoing.prefix, outgoing.route, body, key)
         is_retry = key is not None or headers.get("x-stainless-retry-count", "0") != "0"
         return Journal(services.state, fingerprint, is_retry, services.approval_wait)
 

@@ -41,6 +41,7 @@ class History(ABC):
     def __init__(self, raw: msgspec.Raw | None) -> None:
         self.raw = memoryview(raw if raw is not None else b"")
         self.changed = False
+        self.owner: Mapping[str, Json] = {}  # the caller's attributes: two tenants can have a user and words alike
         self.inherited = 0  # leading items that an earlier response left, and that need no restoring
         self.continued: tuple[list[JsonObject], Remembered] | None = None  # `unfinished` as sent, and its memory
         self.check()
@@ -179,7 +180,8 @@ class History(ABC):
             short = len(call.id) <= 64 and call.id.isascii()  # hashing them all is much of a long history's cost
             return [f"{self.api}:{call.id if short else digest(call.id)}"]
         text = "".join(text_of(item.get("content")) for item in reply if item.get("role") == "assistant")
-        by_words = digest(self.api, call and (call.id, call.name), "".join(text.split()), user_text.strip())
+        words = call and (call.id, call.name), "".join(text.split()), user_text.strip()
+        by_words = digest(self.api, self.owner, *words)
         return [digest(self.api, mark), by_words] if (mark := self.mark(reply)) else [by_words]
 
 
