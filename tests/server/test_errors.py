@@ -103,3 +103,9 @@ def test_an_upstream_that_is_down_or_is_the_proxy_itself_is_named(tmp_path):
         looped = proxy.http.post("/v1/chat/completions", json=REQUEST)
     assert (looped.status_code, looped.json()["error"]["code"]) == (508, "proxy_loop")
     assert (looped.headers["x-should-retry"], "callmend itself" in proxy.log) == ("false", True)
+
+
+def test_a_base_url_with_a_wrong_path_is_named(proxy, model):
+    assert "Leave /v1 out" in proxy.http.post("/v1/v1/messages", json={}).text
+    model.play(Raw(b"404 page not found", 404, {"content-type": "text/plain"}))
+    assert "Check the path of its base URL" in proxy.http.post("/v1/chat/completions", json=REQUEST).text

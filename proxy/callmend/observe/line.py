@@ -37,8 +37,8 @@ def _parts(entry: Entry) -> Iterator[str]:
         yield f"rule {entry.rule}"
     if entry.shadow:
         yield f"shadow verdict {entry.shadow}"
-    if entry.approval:
-        yield f"approval {entry.approval}" + (f" by {entry.approver}" if entry.approver else "")
+    if entry.approver:
+        yield f"approval {entry.approval} by {entry.approver}"
     if entry.execution:
         yield f"execution {entry.execution}"
 

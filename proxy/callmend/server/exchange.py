@@ -154,6 +154,7 @@ def _refusal(incoming: Incoming, body: bytes, value: Json) -> ApiError:
         error.body = body
     else:
         message = f"The upstream answered {incoming.status} with {_described(incoming, body)}."
+        message += " Check the path of its base URL, which usually ends in /v1." * (incoming.status in (404, 405))
         error = ApiError(incoming.status, "upstream_error", message)
     error.headers = incoming.headers
     return error

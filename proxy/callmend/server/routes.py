@@ -69,5 +69,9 @@ def find_route(method: str, raw_path: str, opted_in: Collection[str]) -> Route:
     for pattern, why in _REFUSED:
         if pattern.match(name):
             raise ApiError(403, "route_refused", f"callmend refuses {asked}: {why}.")
+    if path.startswith("/v1/v1/"):
+        raise ApiError(
+            404, "unknown_route", f"callmend does not know {asked}. Leave /v1 out of this client's base URL."
+        )
     checked = "POST /v1/chat/completions, /v1/responses and /v1/messages"
     raise ApiError(404, "unknown_route", f"callmend does not know {asked}, and so refuses it. It checks {checked}.")

@@ -46,7 +46,9 @@ def _listen(options: Options) -> socket.socket:
     try:
         return socket.create_server((options.host, options.port), family=family, backlog=4096)
     except OSError as error:
-        raise SettingsError(f"Cannot listen on {options.host}:{options.port}: {error.strerror}.") from None
+        cause = str(error.strerror).partition(" (while")[0]
+        advice = "Choose another with --host and --port, or CALLMEND_HOST and CALLMEND_PORT."
+        raise SettingsError(f"Cannot listen on {options.host}:{options.port}: {cause}. {advice}") from None
 
 
 def _allow_many_connections() -> None:

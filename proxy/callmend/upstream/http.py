@@ -74,7 +74,8 @@ class HttpUpstream:
             message = f"The upstream {self.name} timed out: it sent nothing for {self._silence:g} seconds."
             return ApiError(504, "upstream_timeout", message)
         if isinstance(error, aiohttp.ClientConnectorError):
-            return bad_upstream(f"{self.name} cannot be reached: {error.os_error}", "upstream_unreachable")
+            cause = str(error.os_error) or "it closed the connection during the TLS handshake, as plain HTTP servers do"
+            return bad_upstream(f"{self.name} cannot be reached: {cause}", "upstream_unreachable")
         return bad_upstream(f"{self.name} broke off its answer ({type(error).__name__})", "upstream_closed")
 
     def keys(self, headers: Mapping[str, str]) -> list[bytes]:

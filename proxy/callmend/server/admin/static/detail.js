@@ -49,8 +49,8 @@ function beforeAndAfter(call) {
   const asWritten = text || call.arguments === null || call.raw.includes("\n");
   const before = call.written ?? `${call.raw_name} ${asWritten ? call.raw : laidOut(call.raw)}`;
   const pane = (title, body) => el("section", el("h3", title), body);
-  if (call.arguments === null) {
-    const none = el("p.note", "Nothing: the call could not be read.");
+  if (call.arguments === null || call.problems.length) {
+    const none = el("p.note", `Nothing: the call ${call.arguments === null ? "could not be read" : "was invalid"}.`);
     return el("div.diff", pane("The model wrote", code(tokens(before))), pane("Passed on", none));
   }
   const [written, used] = diff(before, `${call.tool} ${text ? call.arguments.input : write(call.arguments)}`);
