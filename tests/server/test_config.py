@@ -51,7 +51,7 @@ def test_a_file_from_windows_reads_the_same(options):
 
 
 def test_the_upstream_is_given_in_one_place(options):
-    with pytest.raises(SettingsError, match="cannot both"):
+    with pytest.raises(SettingsError, match="not both"):
         options(UPSTREAM, upstream="http://127.0.0.1:9").load()
 
 

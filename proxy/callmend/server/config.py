@@ -132,7 +132,7 @@ class Options(_Section):
 
             config = read_model(self.config, Config)
         if self.upstream and config.upstreams:
-            raise SettingsError(f"--upstream and the upstreams in {self.config} cannot both be given.")
+            raise SettingsError(f"Give --upstream (or CALLMEND_UPSTREAM), or the upstreams in {self.config}; not both.")
         if self.upstream:
             try:
                 upstream = UpstreamConfig(url=upstream_url(self.upstream))
