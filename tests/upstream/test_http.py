@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 from contextlib import closing
 
 import openai
@@ -9,10 +10,10 @@ import pytest
 
 from callmend.upstream import Outgoing
 from callmend.upstream.http import HttpUpstream
-from tests.support.application import Application, request_for
+from tests.support.application import ROUTES, Application, request_for
 from tests.support.chat import BAD, REQUEST, ROOM_1, TOOLS, call, choice, whole
-from tests.support.model import GAVE_UP, Model, Raw
-from tests.support.replies import calls
+from tests.support.model import GAVE_UP, Model, Raw, streamed
+from tests.support.replies import EVENTS, WHOLE, calls
 from tests.support.socketless import written
 
 LIMITS = {"x-ratelimit-remaining-requests": "59", "x-request-id": "req_1", "openai-processing-ms": "12"}
@@ -103,6 +104,22 @@ async def test_an_http_proxy_is_used_but_not_for_loopback(model, monkeypatch):
         await fetched(model.url)
         await fetched("http://model.invalid/v1")
     assert [received.path for received in between.requests] == ["http://model.invalid/v1/models"]
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if route.stream], ids=str)
+@pytest.mark.parametrize("end", [[], [None]], ids=["ends", "breaks off"])
+def test_a_stream_so_fast_that_it_is_read_in_groups_arrives_whole(proxy, model, route, end):
+    def paced(events):
+        for event in events:
+            time.sleep(0.001)
+            yield event
+
+    says = calls("book", ROOM_1, text="Fast words. " * 30)
+    for _ in range(2):  # the second time on the same connection, if that has lasted
+        events = list(EVENTS[route.api](WHOLE[route.api](says)))
+        model.play(streamed(paced([*events[:-4], *end] if end else events)))
+        seen = Application(proxy.url, route, TOOLS).say()
+        assert (seen.text, len(seen.calls), bool(seen.error)) == (("", 0, True) if end else (says.text, 1, False))
 
 
 def test_a_request_cannot_name_another_upstream(proxy, model, elsewhere):

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import re
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import suppress
 
@@ -17,6 +18,9 @@ KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # under the 5 after which many servers close a connection
 _DRAIN_SECONDS = 0.05
+_GROUP_SECONDS = 0.012  # the most that an event of a very fast stream waits for those that follow it
+_QUICK_SECONDS, _QUICK_READS = 0.004, 5  # so many reads in a row, each that soon, show such a stream
+_FEW_EVENTS = 16 * 1024  # bytes; a longer read is a group already
 _SHORTEST_KEY = 8  # below that it is a local server's placeholder, and may be part of any word
 _KEY_NAME = re.compile("key|token|secret|sig|code", re.IGNORECASE)  # of a query parameter
 _NOT_PASSED_ON = frozenset(
@@ -126,12 +130,26 @@ class HttpIncoming:
         yield held
 
     async def _chunks(self) -> AsyncIterator[bytes]:
-        content = self._response.content
+        """A wake-up costs far more than an event, so a stream of hundreds of events a second is read in groups."""
+        content, quick, asked = self._response.content, 0, time.monotonic()
         try:
             while chunk := await content.readany():
+                quick = quick + 1 if len(chunk) < _FEW_EVENTS and time.monotonic() - asked < _QUICK_SECONDS else 0
                 yield chunk
+                if quick >= _QUICK_READS and self.is_stream:
+                    await self._let_events_gather()
+                asked = time.monotonic()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._upstream.failure(error) from None
+
+    async def _let_events_gather(self) -> None:
+        connection = self._response.connection  # None once the answer has ended
+        if connection and (transport := connection.transport) and transport.is_reading():
+            transport.pause_reading()
+            try:
+                await asyncio.sleep(_GROUP_SECONDS)
+            finally:
+                transport.resume_reading()
 
     async def drain(self) -> None:
         if not self._response.content.is_eof():
