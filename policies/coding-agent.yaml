@@ -56,7 +56,7 @@ tools:
   fetch_url:
     only:
       url:
-        hosts: [docs.python.org, pypi.org, developer.mozilla.org, docs.rs, pkg.go.dev, github.com]
+        hosts: [docs.python.org, developer.mozilla.org, docs.rs, pkg.go.dev, github.com]
         else: approve
 
 tests:
