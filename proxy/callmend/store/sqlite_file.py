@@ -39,7 +39,7 @@ PRAGMA user_version = {FORMAT}
 
 def connect(path: Path, timeout: float) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?mode=rw"
-    return sqlite3.connect(uri, timeout, uri=True, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
 
 
 def prepare(path: Path, create: bool) -> Path:
