@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 
 from callmend.calls import Caller
 from callmend.server.config import Config, Options, secret
-from callmend.upstream.http import KEY_HEADERS, is_loopback
+from callmend.upstream.http import is_loopback
+from callmend.upstream.keys import KEY_HEADERS
 from callmend.wire.errors import ApiError
 
 _OWN_HEADERS = "x-callmend-"

@@ -11,9 +11,8 @@ import aiohttp
 from yarl import URL
 
 from callmend.upstream import Outgoing
+from callmend.upstream.keys import KEY_HEADERS, keys_in, redacted
 from callmend.wire.errors import ApiError, Headers, bad_upstream
-
-KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # under the 5 after which many servers close a connection
@@ -21,7 +20,6 @@ _DRAIN_SECONDS = 0.05
 _GROUP_SECONDS = 0.012  # the most that an event of a very fast stream waits for those that follow it
 _QUICK_SECONDS, _QUICK_READS = 0.004, 5  # so many reads in a row, each that soon, show such a stream
 _FEW_EVENTS = 16 * 1024  # bytes; a longer read is a group already
-_SHORTEST_KEY = 8  # below that it is a local server's placeholder, and may be part of any word
 _KEY_NAME = re.compile("key|token|secret|sig|code", re.IGNORECASE)  # of a query parameter
 _NOT_PASSED_ON = frozenset(
     b"connection keep-alive transfer-encoding trailer upgrade proxy-authenticate content-length content-encoding "
@@ -84,8 +82,7 @@ class HttpUpstream:
 
     def keys(self, headers: Mapping[str, str]) -> list[bytes]:
         """Those of a request that was sent with these headers."""
-        sent = [headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in headers]
-        return [key.encode(errors="replace") for key in (*sent, *self._query_keys) if len(key) >= _SHORTEST_KEY]
+        return [key.encode(errors="replace") for key in (*keys_in(headers), *self._query_keys)]
 
     def _headers(self, request: Outgoing) -> dict[str, str]:
         if self._key is None:
@@ -113,9 +110,7 @@ class HttpIncoming:
         return self._chunks() if self.status < 400 else self._refusal()
 
     def without_keys(self, data: bytes) -> bytes:
-        for key in self._keys():
-            data = data.replace(key, b"***")
-        return data
+        return redacted(data, self._keys())
 
     def _keys(self) -> list[bytes]:
         return self._upstream.keys(self._response.request_info.headers)

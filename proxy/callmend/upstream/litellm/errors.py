@@ -6,12 +6,12 @@ import re
 import httpx
 
 from callmend.jsontext import Json, JsonObject, loads
+from callmend.upstream.keys import redacted
 from callmend.wire.errors import ApiError
 from callmend.wire.shape import member, string
 
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIALS")
 _WRAPPING = re.compile(r"^(?:[\w.]+Error: )+|(?:Original exception:|Traceback \(most recent).*", re.DOTALL)
-_SHORTEST_KEY = 8
 _QUOTED = 500
 
 
@@ -42,10 +42,7 @@ def explained(error: Exception, key: str | None) -> ApiError:
 def without_keys(data: bytes, key: str | None) -> bytes:
     """LiteLLM finds most providers' keys in the environment."""
     values = (value.strip() for name, value in os.environ.items() if _SECRET.search(name))
-    for secret in sorted({key or "", *values}, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_KEY:
-            data = data.replace(os.fsencode(secret), b"***")
-    return data
+    return redacted(data, map(os.fsencode, {key or "", *values}))
 
 
 def _details(said: Json) -> JsonObject:

@@ -9,7 +9,7 @@ from litellm.llms.anthropic.messages.native.handler import anthropic_messages
 
 from callmend.jsontext import JsonObject, dumps
 from callmend.upstream import Outgoing
-from callmend.upstream.http import KEY_HEADERS
+from callmend.upstream.keys import keys_in
 from callmend.upstream.litellm import errors, overrides
 from callmend.upstream.litellm.parameters import ROUTES, parameters
 from callmend.upstream.litellm.providers import Providers
@@ -66,7 +66,7 @@ class LiteLlmUpstream:
     def _arguments(self, request: Outgoing, fields: JsonObject) -> JsonObject:
         headers = request.headers
         model = request.prefix.partition("/deployments/")[2] or string(fields.get("model"))
-        clients_key = next((headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in headers), None)
+        clients_key = next(iter(keys_in(headers)), None)
         target = self._providers.target(model, clients_key)
         beta = {"extra_headers": {"anthropic-beta": headers["anthropic-beta"]}} if "anthropic-beta" in headers else {}
         return parameters(request.route, fields) | target | beta | _SETTINGS | {"timeout": self._silence}
