@@ -38,6 +38,11 @@ def dumps(value: Json) -> bytes:
         return _encode(_escaped(value))
 
 
+def as_text(value: Json) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dumps(value).decode()
+
+
 def digest(*parts: Json) -> str:
     """A name for `parts` that does not depend on the order of their keys."""
     return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from callmend.calls import Tool
-from callmend.jsontext import Json, JsonObject, digest, dumps
+from callmend.jsontext import Json, JsonObject, as_text, digest
 from callmend.policy.names import fold
 from callmend.policy.schemas import declared
 from callmend.policy.secrets import MASK
@@ -145,7 +145,8 @@ def _learn(habits: Habits, failure: _Failure, entry: Entry) -> None:
     for key, text in failure.texts.items():
         if isinstance(items := arguments.get(key), list):
             _count(habits.listed, key)
-            splits = (s for s in _SEPARATORS if [piece.strip() for piece in text.split(s)] == list(map(_text, items)))
+            pieces = list(map(as_text, items))
+            splits = (s for s in _SEPARATORS if [piece.strip() for piece in text.split(s)] == pieces)
             if len(items) > 1 and (separator := next(splits, None)):
                 _count(habits.splits, (key, separator))
 
@@ -158,13 +159,9 @@ def _written(entry: Entry) -> JsonObject:
     return values[0] if len(values) == 1 and isinstance(values[0], dict) else {}
 
 
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else dumps(value).decode()
-
-
 def _mark(value: Json) -> str:
     """The same for "10" and 10."""
-    return digest(_text(value))
+    return digest(as_text(value))
 
 
 def _count(tally: Counter[K], key: K) -> None:

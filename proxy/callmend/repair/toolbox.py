@@ -169,7 +169,7 @@ class Toolbox:
             if (tool := self.resolve(name)) is None:
                 inner = replace(inner, problem=self._unknown(name).problem)
             elif tool.kind == "builtin":  # it would be delivered as a function, for which the client has no handler
-                inner = replace(inner, problem=Problem("wrong_kind", "", "a tool called in its own way", "a function"))
+                inner = replace(inner, problem=wrong_kind("a function"))
             verdicts += [replace(verdict, call=call) for verdict in self.check(inner)]
         if len(verdicts) > MAX_PACKED:
             raise _too_many()
@@ -178,6 +178,11 @@ class Toolbox:
     def _unknown(self, name: str) -> Unreadable:
         expected = f"one of the tools {listing(self.tools)}" if self.tools else "no call, as no tool is offered"
         return Unreadable("unknown_tool", expected, literal(name))
+
+
+def wrong_kind(written_as: str) -> Problem:
+    """For a call that its client would dispatch as another kind of tool."""
+    return Problem("wrong_kind", "", "a tool called in its own way", written_as)
 
 
 def _checker(tool: Tool) -> Checker:

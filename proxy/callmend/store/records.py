@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from callmend.calls import Problem, Repair
-from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.jsontext import Json, JsonObject, as_text, dumps, loads
 from callmend.store.totals import Fact, facts
 from callmend.turn.events import Entry
 
@@ -103,5 +103,5 @@ def _shortened(value: Json) -> Json:
 
 
 def _clipped(value: Json, length: int) -> Json:
-    text = value if isinstance(value, str) else dumps(value).decode()
+    text = as_text(value)
     return value if len(text) <= length else text[:length] + "…"

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.jsontext import Json, JsonObject, as_text, loads
 from callmend.wire.errors import bad_upstream, over_limit
 
 MAX_CALLS = 1000  # in one reply
@@ -55,7 +55,7 @@ def limit_calls(number: int) -> None:
 
 def argument_text(value: Json) -> str:
     """Some servers send arguments as an object where the API has text, and some the reverse."""
-    return "" if value is None else value if isinstance(value, str) else dumps(value).decode()
+    return "" if value is None else as_text(value)
 
 
 def parsed_object(text: str) -> JsonObject | None:

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import msgspec
 
-from callmend.calls import Call, Problem
+from callmend.calls import Call
 from callmend.jsontext import JsonObject, dumps
+from callmend.repair.toolbox import wrong_kind
 from callmend.turn.conversation import Answer
 from callmend.wire.codec import Attempt, delivered, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
@@ -56,7 +57,7 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
         """A client finds a toolset by `toolset_name`, and any other tool by `name`."""
         tool = self.request.offer.rulebook.toolbox.resolve(call.name)
         if tool and self.request.is_toolset(tool.name) != bool(call.native and call.native.get("toolset_name")):
-            return replace(call, problem=Problem("wrong_kind", "", "a tool called in its own way", "another way"))
+            return replace(call, problem=wrong_kind("another way"))
         return call
 
     def kind(self, native: JsonObject) -> Kind:

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from callmend.calls import Call, Problem
+from callmend.calls import Call
 from callmend.jsontext import JsonObject
+from callmend.repair.toolbox import wrong_kind
 from callmend.turn.conversation import Answer
 from callmend.turn.loop import Ending
 from callmend.turn.memory import Awaited
@@ -60,7 +61,7 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         """A client finds a built-in tool by the item's type, and any other by its name."""
         tool = self.request.offer.rulebook.toolbox.resolve(call.name)
         if tool and (tool.kind == "builtin") != (written_as in items.BUILTINS):
-            return replace(call, problem=Problem("wrong_kind", "", "a tool called in its own way", written_as))
+            return replace(call, problem=wrong_kind(written_as))
         return call
 
     def kind(self, native: JsonObject) -> Kind:
