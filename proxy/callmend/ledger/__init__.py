@@ -1,0 +1,1 @@
+"""What turns keep in the store: admission, approvals, writes, the journal, memory and deferred calls."""
