@@ -1,6 +1,6 @@
 import pytest
 
-from callmend.calls import Repair
+from callmend.core.calls import Repair
 from callmend.jsontext import digest, dumps, loads
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 __all__ = ["Approval", "Caller", "PolicyError", "Registry", "SchemaError", "ToolError", "mend"]
 
 if TYPE_CHECKING:
-    from callmend.calls import Caller, ToolError
+    from callmend.core.calls import Caller, ToolError
     from callmend.library.registry import Approval, Registry
     from callmend.policy import PolicyError
     from callmend.repair.mend import mend
@@ -15,11 +15,11 @@ else:
     # Every module of the package imports this one first, so each name is loaded on its first use.
     _HOMES = {
         "Approval": "library.registry",
-        "Caller": "calls",
+        "Caller": "core.calls",
         "PolicyError": "policy",
         "Registry": "library.registry",
         "SchemaError": "schema",
-        "ToolError": "calls",
+        "ToolError": "core.calls",
         "mend": "repair.mend",
     }
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from callmend.advice.draft import draft
 from callmend.advice.habits import Habits
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.policy.names import is_glob
 from tests.support.policy import judge, load, takes
 

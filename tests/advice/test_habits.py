@@ -3,7 +3,7 @@ import json
 import pytest
 
 from callmend.advice.habits import Study
-from callmend.calls import Call, Tool
+from callmend.core.calls import Call, Tool
 from callmend.repair.toolbox import Toolbox
 from callmend.store import Record
 from tests.support.entries import entry

@@ -15,10 +15,10 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from callmend.calls import Problem, Repair
+from callmend.core.calls import Problem, Repair
+from callmend.core.ports import Swap
 from callmend.observe.recorder import Recorder
 from callmend.store import Filter, Retention, open_store
-from callmend.turn.state import Swap
 from tests.support.admin import chromium
 from tests.support.entries import add, entry
 from tests.support.model import Model

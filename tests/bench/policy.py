@@ -6,7 +6,7 @@ import time
 import timeit
 from pathlib import Path
 
-from callmend.calls import Call, Caller, Tool
+from callmend.core.calls import Call, Caller, Tool
 from callmend.policy.load import load_policy
 from callmend.policy.policy import Policy
 

@@ -5,7 +5,7 @@ import sys
 import time
 import timeit
 
-from callmend.calls import MAX_NESTING, Call, Tool
+from callmend.core.calls import MAX_NESTING, Call, Tool
 from callmend.repair.toolbox import Toolbox
 
 MB = 1_000_000

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from callmend.calls import Tool
 from callmend.cli.main import app
+from callmend.core.calls import Tool
 from callmend.policy.load import load_policy
 from tests.support import mcp_server
 from tests.support.application import Application, Route, tool

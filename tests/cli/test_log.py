@@ -6,8 +6,8 @@ import time
 import pytest
 from typer.testing import CliRunner
 
-from callmend.calls import Problem, Repair
 from callmend.cli.main import app
+from callmend.core.calls import Problem, Repair
 from callmend.store import open_store
 from tests.support.entries import add, entry, fill
 from tests.support.redis import RedisServer

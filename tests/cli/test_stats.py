@@ -4,10 +4,10 @@ import time
 import pytest
 from typer.testing import CliRunner
 
-from callmend.calls import Repair
 from callmend.cli.main import app
+from callmend.core.calls import Repair
+from callmend.core.events import Reask
 from callmend.store.totals import tally
-from callmend.turn.events import Reask
 from tests.support.entries import entry, fill
 
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 from aiohttp import web
 
-from callmend.calls import Caller, Execution
+from callmend.core.calls import Caller, Execution
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from mcp import Client
 
-from callmend.calls import Caller, Execution, McpServer
+from callmend.core.calls import Caller, Execution, McpServer
 from tests.support.mcp_server import COMMAND, http_server
 
 READ = Execution(mcp="desk", read_only=True)

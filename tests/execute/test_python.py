@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 import pydantic
 import pytest
 
-from callmend.calls import Caller, Execution, ToolError
+from callmend.core.calls import Caller, Execution, ToolError
 from callmend.execute.python import MAX_HUNG
 
 DAY = datetime.date(2025, 1, 5)
@@ -169,7 +169,7 @@ async def test_an_async_tool_that_ignores_cancellation_still_times_out(run):
 def test_a_hung_tool_does_not_hold_the_process_and_no_client_library_is_loaded():
     script = """
 import asyncio, sys, time
-from callmend.calls import Caller, Execution
+from callmend.core.calls import Caller, Execution
 from callmend.execute import Executor
 execution = Execution(python=lambda: time.sleep(600), timeout=0.05)
 result = asyncio.run(Executor().run("hang", execution, {}, Caller(), "key"))

@@ -8,7 +8,7 @@ import atheris
 from jsonschema import Draft202012Validator
 
 with atheris.instrument_imports(include=["callmend"]):
-    from callmend.calls import Call, Tool
+    from callmend.core.calls import Call, Tool
     from callmend.jsontext import dumps
     from callmend.repair.syntax import Unreadable, read_json
     from callmend.repair.toolbox import Toolbox

@@ -1,6 +1,6 @@
 import pytest
 
-from callmend.calls import Caller, Limit
+from callmend.core.calls import Caller, Limit
 from callmend.library.limits import Limits
 
 U1, U2, OTHER = Caller(user="u1"), Caller(user="u2"), Caller("other", "u1")

@@ -1,8 +1,8 @@
 import pytest
 
-from callmend.calls import Repair
+from callmend.core.calls import Repair
+from callmend.core.events import Reask
 from callmend.observe.metrics import Metrics
-from callmend.turn.events import Reask
 from tests.support.entries import entry
 
 

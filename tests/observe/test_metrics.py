@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from callmend.calls import Problem
+from callmend.core.calls import Problem
 from callmend.observe.metrics import MAX_LABEL_LENGTH, MAX_MODELS, MAX_PAIRS, MAX_TOOLS, Metrics
 from tests.support.entries import entry
 from tests.support.metrics import samples, total

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from callmend.calls import Problem, Repair
+from callmend.core.calls import Problem, Repair
+from callmend.core.events import Reask
 from callmend.observe import recorder as module
 from callmend.observe.recorder import Recorder
 from callmend.store import Retention, open_store
 from callmend.store.totals import OUTCOMES
-from callmend.turn.events import Reask
 from tests.support.entries import add, entry
 from tests.support.metrics import total
 from tests.support.redis import RedisServer

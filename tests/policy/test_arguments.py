@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from callmend.calls import Call, Caller, Execution, McpServer, Tool
+from callmend.core.calls import Call, Caller, Execution, McpServer, Tool
 from callmend.policy import PolicyError
 from callmend.policy.secrets import masked, scrubbed
 from tests.support.policy import judge, load, takes
@@ -20,7 +20,7 @@ tools:
     unknown: drop
 """
 SHOP = '''
-    from callmend.calls import ToolError
+    from callmend.core.calls import ToolError
 
     def clean(note):
         if note == "rude":

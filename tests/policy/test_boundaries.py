@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.policy.boundaries import shell, sql
 from tests.support.boundaries import MUST_NOT_PASS, MUST_PASS, POLICY, SCHEMAS
 from tests.support.policy import judge, load, takes

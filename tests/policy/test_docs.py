@@ -19,7 +19,7 @@ SCHEMA, REFERENCE = ROOT / "docs/policy.schema.json", ROOT / "docs/policy-refere
 READY = sorted((ROOT / "policies").glob("*.yaml"))
 SECTIONS = {
     "PolicyFile": "At the top",
-    "Entry": "`tools.NAME`",
+    "ToolEntry": "`tools.NAME`",
     "Argument": "`args.NAME`",
     "Boundary": "`only.NAME`",
     "Rule": "`rules[]`",

@@ -7,14 +7,14 @@ from itertools import permutations
 
 import pytest
 
-from callmend.calls import Call, Caller, Limit, Tool
+from callmend.core.calls import Call, Caller, Limit, Tool
 from callmend.policy.load import load_policy
 from callmend.policy.policy import Policy
 from tests.support.policy import judge, load, takes
 
 REFUND = Tool("refund", takes("amount", amount="number", note="string"))
 HOOKS = """
-    from callmend.calls import ToolError
+    from callmend.core.calls import ToolError
 
     def owns(args, caller):
         if args["amount"] == 13:

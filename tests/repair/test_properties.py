@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from callmend.calls import Call, Tool
+from callmend.core.calls import Call, Tool
 from callmend.repair.toolbox import Toolbox
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from callmend.calls import MAX_ARGUMENT_BYTES, MAX_NESTING
+from callmend.core.calls import MAX_ARGUMENT_BYTES, MAX_NESTING
 from callmend.repair.syntax import Unreadable, read_json
 
 READ = [

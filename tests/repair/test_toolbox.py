@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from callmend.calls import Call, Problem, Repair, Shaping, Tool
+from callmend.core.calls import Call, Problem, Repair, Shaping, Tool
 from callmend.jsontext import dumps
 from callmend.repair.toolbox import MAX_PACKED, Toolbox
 from callmend.schema import SchemaError

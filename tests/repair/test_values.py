@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 import pytest
 
-from callmend.calls import MAX_NESTING, Repair
+from callmend.core.calls import MAX_NESTING, Repair
 from callmend.repair.mend import mend
 from callmend.repair.walk import MAX_RECORDED, MAX_TRIES
 

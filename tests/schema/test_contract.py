@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.repair.mend import mend
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError

@@ -12,7 +12,7 @@ import jsonschema
 import pydantic
 import pytest
 
-from callmend.calls import Caller
+from callmend.core.calls import Caller
 from callmend.schema import SchemaError
 from callmend.schema.signature import Unfit, describe, invoke
 

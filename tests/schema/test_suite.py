@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from callmend.calls import Call, Tool
+from callmend.core.calls import Call, Tool
 from callmend.jsontext import dumps
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError

@@ -7,12 +7,12 @@ from decimal import Decimal
 
 import pytest
 
-from callmend.calls import Problem, Repair
+from callmend.core.calls import Problem, Repair
+from callmend.core.events import Reask
 from callmend.jsontext import dumps
 from callmend.store import Filter
 from callmend.store.records import MAX_FIELD_BYTES, MAX_SCHEMA_BYTES
 from callmend.store.totals import MAX_ROWS, NOT_OFFERED, OTHER, Span, tally
-from callmend.turn.events import Reask
 from tests.support.entries import add, entry
 
 HOUR, DAY = 3600, 86400

@@ -5,10 +5,10 @@ import time
 from contextlib import closing
 from decimal import Decimal
 
-from callmend.calls import Problem, Repair
+from callmend.core.calls import Problem, Repair
+from callmend.core.events import AuditEntry
+from callmend.core.ports import Take
 from callmend.store import Filter, Record
-from callmend.turn.events import Entry
-from callmend.turn.state import Take
 from tests.support.entries import add, entry
 from tests.support.redis import RedisServer
 
@@ -50,7 +50,7 @@ HEADER = (
     '"request":"r1"}'
 )
 
-EXPECTED = Entry(
+EXPECTED = AuditEntry(
     id="e1",
     at=1767225600.5,
     request="r1",

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from callmend.core.ports import StoreError, Swap, Take
 from callmend.store import open_store, redis_link
-from callmend.turn.state import StoreError, Swap, Take
 from tests.support.entries import add, entry
 from tests.support.redis import RedisServer
 

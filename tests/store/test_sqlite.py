@@ -7,14 +7,14 @@ from contextlib import closing
 
 import pytest
 
+from callmend.core.ports import StoreError, Swap, Take
 from callmend.store import open_store, sqlite
-from callmend.turn.state import StoreError, Swap, Take
 from tests.support.entries import add, entry
 
 WORKER = """
 import asyncio, os, sys
 from callmend.store import open_store
-from callmend.turn.state import Swap, Take
+from callmend.core.ports import Swap, Take
 from tests.support.entries import entry
 
 async def main():

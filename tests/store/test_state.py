@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from callmend.turn.state import Swap, Take
+from callmend.core.ports import Swap, Take
 from tests.support.entries import entry
 
 

@@ -4,15 +4,15 @@ import asyncio
 import time
 import uuid
 
+from callmend.core.events import AuditEntry
 from callmend.store import open_store
 from callmend.store.records import pack
-from callmend.turn.events import Entry
 
 
 def entry(**fields):
     usual = {"id": uuid.uuid4().hex, "at": time.time(), "request": "req_1", "attempt": 1, "api": "chat"}
     usual |= {"caller": "local", "user": None, "model": "small", "tool": "search", "outcome": "valid"}
-    return Entry(**usual | fields)
+    return AuditEntry(**usual | fields)
 
 
 async def add(store, *entries):

@@ -3,7 +3,7 @@
 import json
 from textwrap import dedent
 
-from callmend.calls import Call, Caller, Tool
+from callmend.core.calls import Call, Caller, Tool
 from callmend.policy.load import load_policy
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.repair.text import Scanner
 from callmend.repair.toolbox import Toolbox
 

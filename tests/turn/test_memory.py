@@ -6,10 +6,11 @@ from itertools import pairwise
 import msgspec
 import pytest
 
+from callmend.core.ports import StoreError
+from callmend.core.remembered import Remembered
 from callmend.jsontext import dumps
 from callmend.store import open_store
-from callmend.turn.memory import Memory, Remembered
-from callmend.turn.state import StoreError
+from callmend.turn.memory import Memory
 from callmend.wire.chat.request import ChatHistory
 from callmend.wire.history import MAX_RESTORED_BYTES
 from tests.support.application import ROUTES, Route

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from tests.support.policy import judge, load
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from callmend.advice import guesses
 from callmend.advice.habits import Habits
 from callmend.advice.outline import Outline, note
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.jsontext import JsonObject, dumps
 from callmend.policy import schemas
 from callmend.policy.names import is_glob

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
+from callmend.core.events import AuditEntry
 from callmend.jsontext import Json, JsonObject, as_text, digest
 from callmend.policy.names import fold
 from callmend.policy.schemas import declared
 from callmend.policy.secrets import MASK
 from callmend.repair.syntax import Unreadable, read_surveyed
 from callmend.store import Record
-from callmend.turn.events import Entry
 
 K = TypeVar("K")
 
@@ -114,7 +114,7 @@ class Study:
                 _learn(habits, failure, entry)
 
 
-def _failure(entry: Entry) -> _Failure | None:
+def _failure(entry: AuditEntry) -> _Failure | None:
     written, codes = _written(entry), {problem.path: problem.code for problem in entry.problems}
     if len(written) > _MAX_ARGUMENTS:
         return None
@@ -127,7 +127,7 @@ def _failure(entry: Entry) -> _Failure | None:
     )
 
 
-def _learn(habits: Habits, failure: _Failure, entry: Entry) -> None:
+def _learn(habits: Habits, failure: _Failure, entry: AuditEntry) -> None:
     # What a policy filled in is not the model's correction.
     written = set(map(fold, _written(entry)))
     arguments = {key: value for key, value in (entry.arguments or {}).items() if fold(key) in written}
@@ -151,7 +151,7 @@ def _learn(habits: Habits, failure: _Failure, entry: Entry) -> None:
                 _count(habits.splits, (key, separator))
 
 
-def _written(entry: Entry) -> JsonObject:
+def _written(entry: AuditEntry) -> JsonObject:
     try:
         values = read_surveyed(entry.raw)[0].values
     except Unreadable:

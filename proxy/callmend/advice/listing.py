@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from callmend.calls import McpServer, Tool
+from callmend.core.calls import McpServer, Tool
 from callmend.jsontext import JsonObject
 from callmend.policy.format import Server
 from callmend.policy.load import server_settings

@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from callmend.calls import Call, Caller, Tool, Verdict
+from callmend.core.calls import Call, Caller, Tool, Verdict
+from callmend.core.events import AuditEntry
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.policy.clause import Clause
 from callmend.policy.policy import Policy
@@ -17,7 +18,6 @@ from callmend.policy.trial import cause
 from callmend.schema import SchemaError
 from callmend.schema.values import plain
 from callmend.store import Record
-from callmend.turn.events import Entry
 
 # Why a call has no certain verdict, as it follows "12 calls".
 DOUBTS = {
@@ -46,7 +46,7 @@ class Standing:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    entry: Entry
+    entry: AuditEntry
     before: Standing
     after: Standing
     verdict: Verdict  # masked by the new policy
@@ -113,7 +113,7 @@ class Replay:
         rulebook.mark_secrets([verdict])
         return Change(entry, before, after, masked(verdict), bool(self._skipped))
 
-    def _judge(self, rulebook: Rulebook, call: Call, entry: Entry) -> Verdict:
+    def _judge(self, rulebook: Rulebook, call: Call, entry: AuditEntry) -> Verdict:
         self._skipped.clear()
         verdicts = rulebook.checked(call)
         verdict = verdicts[min(entry.part, len(verdicts) - 1)]
@@ -135,7 +135,7 @@ class Replay:
     def _is_served(self, name: str) -> bool:
         return name in self._policy.executions and self._policy.executions[name].mcp is not None
 
-    def _undescribed(self, entry: Entry) -> bool:
+    def _undescribed(self, entry: AuditEntry) -> bool:
         policy, name = self._policy, entry.tool
         unrecorded = entry.schema is None and (entry.offered or name in policy.offered)
         return unrecorded and self._is_served(name) and not registered_schemas(policy, name, policy.matching(name))
@@ -155,7 +155,7 @@ class Replay:
         self._skipped.add("tool")
 
 
-def _as_made(entry: Entry) -> Call:
+def _as_made(entry: AuditEntry) -> Call:
     """One that could not be read stays so: its text may look whole though the reply was cut off."""
     problem = next((found for found in entry.problems if found.code not in _OF_THE_REPLY), None)
     unreadable = problem and entry.arguments is None and (entry.offered or problem.code != "unknown_tool")

@@ -10,7 +10,7 @@ import typer
 from callmend.cli.options import PolicyOption, fail
 
 if TYPE_CHECKING:
-    from callmend.calls import Tool, Verdict
+    from callmend.core.calls import Tool, Verdict
     from callmend.jsontext import JsonObject
     from callmend.policy.policy import Policy
 
@@ -28,7 +28,7 @@ def explain(
     text: Annotated[bool, typer.Option("--text", help="The tool takes free text, not JSON.")] = False,
 ) -> None:
     """Show what becomes of one call, step by step. Nothing is executed."""
-    from callmend.calls import Call, Tool
+    from callmend.core.calls import Call, Tool
     from callmend.observe.terminal import printable
     from callmend.policy import PolicyError, trial
     from callmend.policy.load import load_policy
@@ -72,7 +72,7 @@ def _attributes(pairs: list[str]) -> "JsonObject":
 
 
 def _offered(name: str, tools: Path | None, schema: Path | None) -> "list[Tool]":
-    from callmend.calls import Tool
+    from callmend.core.calls import Tool
     from callmend.policy.toolfile import read_tools
     from callmend.policy.yamlfile import Document
 

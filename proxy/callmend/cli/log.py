@@ -52,7 +52,7 @@ def log(
 async def _follow(store: "Store", where: "Filter", position: int, show: Callable[["Record"], None]) -> None:
     import asyncio
 
-    from callmend.turn.state import StoreError
+    from callmend.core.ports import StoreError
 
     failing = False
     while True:

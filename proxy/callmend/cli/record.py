@@ -18,8 +18,8 @@ def visit(location: str | None, job: Callable[["Store"], Awaitable[T]]) -> T:
     """Runs `job` on a store that exists already. A fault of the store ends the command with its message."""
     import asyncio
 
+    from callmend.core.ports import StoreError
     from callmend.store import open_store
-    from callmend.turn.state import StoreError
 
     async def run() -> T:
         store = await open_store(location, create=False)

@@ -34,10 +34,10 @@ def serve(
     ] = False,
 ) -> None:
     """Run the proxy."""
+    from callmend.core.ports import StoreError
     from callmend.policy import PolicyError
     from callmend.server.config import Options, SettingsError
     from callmend.server.start import start
-    from callmend.turn.state import StoreError
 
     options = Options(upstream=upstream, policy=policy, config=config, store=store, host=host, port=port, shadow=shadow)
     try:

@@ -9,9 +9,9 @@ from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
+from callmend.core.events import AuditEntry
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.store import Totals
-from callmend.turn.events import Entry
 
 _OUTCOMES = {
     "valid": ("green", "passed as written"),
@@ -42,7 +42,7 @@ class Screen:
             self._console.print(Text.assemble((f"  {label:<26}", "bold"), value), soft_wrap=True)
         self.say()
 
-    def scene(self, title: str, asker: str, question: str, entries: list[Entry], message: JsonObject) -> None:
+    def scene(self, title: str, asker: str, question: str, entries: list[AuditEntry], message: JsonObject) -> None:
         table = Table.grid(padding=(0, 2))
         table.add_column(width=11)
         table.add_column(overflow="fold")
@@ -61,7 +61,7 @@ class Screen:
             self._console.print(Text.assemble((f"   {outcome:<9}{count:>2}  ", f"bold {colour}"), meaning))
 
 
-def _lines(entry: Entry) -> Iterator[Line]:
+def _lines(entry: AuditEntry) -> Iterator[Line]:
     yield Text("model wrote", "dim"), entry.written or _call(entry.raw_name, entry.raw)
     changes = [
         f"{r.rule} at {r.path}: {_json(r.before)} -> {_json(r.after)}" if r.path else r.rule for r in entry.repairs

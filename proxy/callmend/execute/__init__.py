@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from callmend.calls import Caller, Execution, McpServer, Result, Tool
+from callmend.core.calls import Caller, Execution, McpServer, Result, Tool
 from callmend.execute.python import Functions
 from callmend.execute.results import Scrub, Unavailable, log, raised, returned
 from callmend.jsontext import JsonObject

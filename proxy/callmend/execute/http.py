@@ -4,7 +4,7 @@ import json
 
 import aiohttp
 
-from callmend.calls import Execution, ToolError
+from callmend.core.calls import Execution, ToolError
 from callmend.execute.results import Lost, TooLarge, Unavailable, headers_from
 from callmend.jsontext import Json, JsonObject, dumps
 

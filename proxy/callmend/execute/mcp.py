@@ -14,7 +14,7 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from callmend.calls import McpServer, Tool, ToolError
+from callmend.core.calls import McpServer, Tool, ToolError
 from callmend.execute.results import Lost, Unavailable, headers_from, log
 from callmend.jsontext import Json, JsonObject, dumps
 

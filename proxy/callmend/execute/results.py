@@ -14,7 +14,7 @@ import jiter
 import msgspec
 import pydantic
 
-from callmend.calls import Result, ToolError
+from callmend.core.calls import Result, ToolError
 from callmend.jsontext import Json, dumps
 from callmend.schema.signature import Unfit
 

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 
-from callmend.calls import Caller, Limit
+from callmend.core.calls import Caller, Limit
 
 _Key = tuple[Limit, str, str | None]
 

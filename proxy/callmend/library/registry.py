@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
-from callmend.calls import Call, Caller, Execution, Problem, Result, Tool, ToolError, Verdict
+from callmend.core import wording
+from callmend.core.calls import Call, Caller, Execution, Problem, Result, Tool, ToolError, Verdict
 from callmend.execute import Executor
 from callmend.execute.python import Functions
 from callmend.execute.results import Scrub, log_fault, raised, returned
@@ -27,7 +28,6 @@ from callmend.repair.syntax import Unreadable, written
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
 from callmend.schema.signature import Function, describe, description_of, invoke, name_of
-from callmend.turn import wording
 
 F = TypeVar("F", bound=Function)
 Arguments = str | Mapping[str, Json] | None

@@ -2,32 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 
+from callmend.core.events import AuditEntry
 from callmend.observe.terminal import printable
-from callmend.turn.events import Entry
 
 NAMELESS = "(no name)"  # a call that the server could not parse
 _MOST = 3  # repairs, and problems, that a line spells out
 
 
-def simply_valid(entry: Entry) -> bool:
+def simply_valid(entry: AuditEntry) -> bool:
     return entry.outcome == "valid" and entry.execution in ("", "ok") and not (entry.approval or entry.shadow)
 
 
-def log_line(entry: Entry) -> str:
+def log_line(entry: AuditEntry) -> str:
     return f"{entry.outcome} {printable(entry.tool, 64) or NAMELESS}: {story(entry)} ({source(entry)})"
 
 
-def source(entry: Entry) -> str:
+def source(entry: AuditEntry) -> str:
     names = {"model": entry.model, "caller": entry.caller, "user": entry.user, "request": entry.request}
     return " ".join([f"{name}={printable(value, 64)}" for name, value in names.items() if value])
 
 
-def story(entry: Entry) -> str:
+def story(entry: AuditEntry) -> str:
     """Empty when there is nothing to tell."""
     return "; ".join([printable(part, 200) for part in _parts(entry)])
 
 
-def _parts(entry: Entry) -> Iterator[str]:
+def _parts(entry: AuditEntry) -> Iterator[str]:
     if entry.problems:
         yield from _first([str(problem) for problem in entry.problems])
     elif entry.outcome not in ("valid", "repaired"):

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Counter, Histogram, generate_latest, metrics
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from callmend.core.events import AuditEntry, Reask
 from callmend.observe.terminal import printable
 from callmend.store.totals import NOT_OFFERED, OTHER, reason
-from callmend.turn.events import Entry, Reask
 
 MAX_TOOLS = 200
 MAX_MODELS = 50
@@ -64,7 +64,7 @@ class Metrics:
         for result in ("ok", "error"):  # so that an alert sees the first one as a rise
             self._count("policy_reloads", result, amount=0)
 
-    def call(self, entry: Entry) -> None:
+    def call(self, entry: AuditEntry) -> None:
         tool, model = self._tool(entry), _label(entry.model, self._models)
         self._count("tool_calls", tool, model if self._pairs.admit((tool, model)) else OTHER, entry.outcome)
         for repair in entry.repairs:
@@ -75,7 +75,7 @@ class Metrics:
             self._count("shadow_verdicts", tool, entry.shadow.partition(" ")[0])
         self.sequel(entry)
 
-    def sequel(self, entry: Entry) -> None:
+    def sequel(self, entry: AuditEntry) -> None:
         """The part of a call that may also come after its request has ended."""
         if entry.approval:
             self._count("approvals", self._tool(entry), entry.approval)
@@ -106,7 +106,7 @@ class Metrics:
             MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4
 
-    def _tool(self, entry: Entry) -> str:
+    def _tool(self, entry: AuditEntry) -> str:
         return _label(entry.tool, self._tools) if entry.offered else NOT_OFFERED
 
     def _count(self, *name_and_labels: str, amount: int = 1) -> None:

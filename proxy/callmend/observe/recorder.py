@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
+from callmend.core.events import AuditEntry, Reask
+from callmend.core.ports import StoreError
 from callmend.observe.line import log_line, simply_valid
 from callmend.observe.metrics import Metrics
 from callmend.store import Store
 from callmend.store.records import Packed, pack, searchable
 from callmend.store.totals import Tally, tally
-from callmend.turn.events import Entry, Reask
-from callmend.turn.state import StoreError
 
 T = TypeVar("T")
 
@@ -39,11 +39,11 @@ class Recorder:
         self._failing = False
         self._overflowing = False
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: AuditEntry) -> None:
         _guarded(self.metrics.call, entry)
         self._keep(entry)
 
-    def amend(self, entry: Entry) -> None:
+    def amend(self, entry: AuditEntry) -> None:
         _guarded(self.metrics.sequel, entry)
         self._keep(entry)
 
@@ -82,7 +82,7 @@ class Recorder:
             log.error("Audit entries lost at shutdown, since the store is unavailable: %d.", lost)
             self.metrics.audit_lost(lost)
 
-    def _keep(self, entry: Entry) -> None:
+    def _keep(self, entry: AuditEntry) -> None:
         _guarded(_log, entry)
         try:
             self._enqueue(pack(entry))
@@ -142,7 +142,7 @@ def _size(item: Packed | Tally) -> int:
     return len(item.body) + len(item.schema) if isinstance(item, Packed) else 0
 
 
-def _log(entry: Entry) -> None:
+def _log(entry: AuditEntry) -> None:
     if not simply_valid(entry):
         alarming = entry.outcome == "rejected" or entry.execution in ("error", "unknown")
         log.log(logging.WARNING if alarming else logging.INFO, "%s", log_line(entry))

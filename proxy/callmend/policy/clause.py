@@ -8,14 +8,14 @@ from callmend.jsontext import Json, dumps
 from callmend.policy.names import fold
 
 if TYPE_CHECKING:
-    from callmend.policy.format import Entry
+    from callmend.policy.format import ToolEntry
     from callmend.policy.yamlfile import Document, Place
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Clause:
     pattern: str
-    entry: "Entry"
+    entry: "ToolEntry"
     schema: Json  # the registered one, read from its file if it has one
     document: "Document"
     file: str  # as verdicts name it

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from callmend.calls import Call, Caller, Problem, Repair, Shaping, ToolError, Verdict
+from callmend.core.calls import Call, Caller, Problem, Repair, Shaping, ToolError, Verdict
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy import schemas
 from callmend.policy.mistakes import Unevaluable

@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from callmend.calls import Execution
+from callmend.core.calls import Execution
 from callmend.jsontext import Json, JsonObject
 from callmend.policy import references
 from callmend.policy.boundaries import hosts, paths
@@ -227,7 +227,7 @@ class Execute(_Section):
         return self
 
 
-class Entry(_Section):
+class ToolEntry(_Section):
     """What holds for the tools that a name or a glob matches."""
 
     action: Action | None = _optional("The verdict when no rule matches: `allow`, or `approve` for an executed write.")
@@ -313,5 +313,5 @@ class PolicyFile(_Section):
     on_deny: Literal["explain", "stop"] | None = _optional("Tell the model of a denial (the default), or end the turn.")
     unknown: Unknown | None = _optional("What becomes of an undeclared argument; `reask` when left out.")
     mcp: dict[str, Server] = _optional("MCP servers, by name.", {})
-    tools: dict[str, Entry] = _optional("Entries, by tool name or glob.", {})
+    tools: dict[str, ToolEntry] = _optional("Entries, by tool name or glob.", {})
     tests: list[Test] = _optional("Cases for `callmend check`.", [])

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from itertools import combinations
 from typing import Any
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.policy import schemas
 from callmend.policy.clause import Clause

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from callmend.calls import Execution, McpServer, Tool
+from callmend.core.calls import Execution, McpServer, Tool
 from callmend.jsontext import Json
 from callmend.policy import lint, references
 from callmend.policy.clause import Clause

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from callmend.calls import Execution, McpServer, Tool
+from callmend.core.calls import Execution, McpServer, Tool
 from callmend.policy.clause import Clause
 from callmend.policy.mistakes import Mistake, PolicyError
 from callmend.policy.names import fold, glob_matches, is_glob

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from callmend.calls import Call, Caller, Limit, Tool, Verdict
+from callmend.core.calls import Call, Caller, Limit, Tool, Verdict
 from callmend.policy.completion import Completion
 from callmend.policy.rulings import STRICTNESS, Hearing, Resolve, Ruling, fault
 from callmend.policy.terms import Terms, registered_schemas

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from callmend.calls import Caller, ToolError
+from callmend.core.calls import Caller, ToolError
 from callmend.jsontext import Json, JsonObject
 from callmend.policy import boundaries
 from callmend.policy.clause import Clause

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from callmend.calls import Verdict
+from callmend.core.calls import Verdict
 from callmend.jsontext import Json, dumps, loads
 from callmend.policy.names import fold
 

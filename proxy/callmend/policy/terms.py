@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from callmend.calls import Shaping, Tool
+from callmend.core.calls import Shaping, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.policy import schemas
 from callmend.policy.clause import Clause

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.jsontext import Json
 from callmend.policy.mistakes import PolicyError, likely
 from callmend.policy.yamlfile import Document, Place

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from callmend.calls import Call, Caller, Tool, Verdict
+from callmend.core.calls import Call, Caller, Tool, Verdict
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.policy.format import Test
 from callmend.policy.names import is_glob

@@ -14,7 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.resolver import VersionedResolver
 
-from callmend.calls import MAX_NESTING
+from callmend.core.calls import MAX_NESTING
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.mistakes import Mistake, PolicyError, likely
 from callmend.schema.values import spelled

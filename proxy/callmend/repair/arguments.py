@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from callmend.calls import Problem, Repair, Tool
+from callmend.core.calls import Problem, Repair, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.repair import rules
 from callmend.repair.names import Spellings, fold, tool_names

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from callmend.calls import Call, Problem, Repair, Tool
+from callmend.core.calls import Call, Problem, Repair, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.repair.syntax import Unreadable, written
 from callmend.repair.toolbox import Toolbox

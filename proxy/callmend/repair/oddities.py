@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from callmend.calls import Problem
+from callmend.core.calls import Problem
 from callmend.jsontext import Json, JsonObject
 from callmend.repair.walk import MAX_RECORDED, Change, Effort
 from callmend.schema.shapes import Node, Shape

@@ -8,7 +8,7 @@ from math import isinf
 
 import jiter
 
-from callmend.calls import MAX_ARGUMENT_BYTES, MAX_NESTING, Problem, Repair
+from callmend.core.calls import MAX_ARGUMENT_BYTES, MAX_NESTING, Problem, Repair
 from callmend.jsontext import Json, JsonObject
 from callmend.repair.strings import Escapes, TwoReadings
 from callmend.schema.patterns import MAX_BACKTRACKED

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from callmend.calls import Action, Call, Problem, Repair, Tool, Verdict
+from callmend.core.calls import Action, Call, Problem, Repair, Tool, Verdict
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.repair.arguments import Checked, Checker
 from callmend.repair.names import Spellings, tool_names

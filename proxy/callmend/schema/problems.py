@@ -6,7 +6,7 @@ The validator's own list of errors is not used, because it takes exponential tim
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 
-from callmend.calls import Problem
+from callmend.core.calls import Problem
 from callmend.jsontext import Json, JsonObject
 from callmend.schema.document import BACKTRACKED
 from callmend.schema.shapes import Node, Part, Shape

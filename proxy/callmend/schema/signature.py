@@ -15,7 +15,7 @@ import typing_extensions
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from callmend.calls import Caller, Problem, Tool
+from callmend.core.calls import Caller, Problem, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.schema import SchemaError
 from callmend.schema.values import spelled

@@ -5,7 +5,7 @@ import ipaddress
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from callmend.calls import Caller
+from callmend.core.calls import Caller
 from callmend.server.config import Config, Options, secret
 from callmend.upstream.http import is_loopback
 from callmend.upstream.keys import KEY_HEADERS

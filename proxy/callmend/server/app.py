@@ -3,12 +3,12 @@
 from fastapi import FastAPI, Response
 from starlette.types import Receive, Scope, Send
 
+from callmend.core.ports import StoreError
 from callmend.server.admin.api import add_api
 from callmend.server.admin.page import add_page
 from callmend.server.http import Client
 from callmend.server.proxy import Visit
 from callmend.server.runtime import Runtime
-from callmend.turn.state import StoreError
 from callmend.wire.errors import ApiError
 
 _OWN_PAGES = frozenset(["", "admin", "favicon.ico", "healthz", "metrics", "readyz"])

@@ -5,9 +5,9 @@ import hashlib
 import secrets
 import time
 
-from callmend.calls import Caller
+from callmend.core.calls import Caller
+from callmend.exchange.conversation import Exchange
 from callmend.jsontext import JsonObject, digest, dumps
-from callmend.server.exchange import Exchange
 from callmend.server.http import Client
 from callmend.server.recall import Recall
 from callmend.server.reloading import InForce
@@ -90,7 +90,7 @@ class Checked:
         single = request.choices == 1
         journal = self._journal() if single and request.offer.rulebook.policy.stateful else None
         deadline = float("inf") if request.streamed else self._started + PLAIN_SECONDS
-        text_would_mislead = request.terms.forced or request.terms.json_output
+        text_would_mislead = request.constraints.forced or request.constraints.json_output
         report, reply = Report(), None
         while True:
             turn = Turn(self._exchange, request.offer.rulebook, self._context, services, journal, deadline)

@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterable
 
+from callmend.core.ports import StoreError
 from callmend.jsontext import loads
 from callmend.server.checked import Checked
 from callmend.server.http import Client, ClientLeft
 from callmend.server.routes import Route, find_route
 from callmend.server.runtime import Runtime
-from callmend.turn.state import StoreError
 from callmend.upstream import Outgoing, Upstream
 from callmend.wire.errors import ApiError
 from callmend.wire.shape import member, string

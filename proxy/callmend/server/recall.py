@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from callmend.core.conversation import Ending
+from callmend.core.remembered import Awaited, Remembered
 from callmend.jsontext import JsonObject, dumps
 from callmend.turn.journal import Progress
-from callmend.turn.loop import Ending
-from callmend.turn.memory import Awaited, Memory, Remembered
+from callmend.turn.memory import Memory
 from callmend.wire.codec import Codec
 from callmend.wire.history import History
 

@@ -11,11 +11,11 @@ import threading
 import time
 from multiprocessing.process import BaseProcess
 
+from callmend.core.ports import StoreError
 from callmend.policy import PolicyError
 from callmend.server.config import Config, Options, SettingsError
 from callmend.server.reloading import load
 from callmend.server.worker import configure_logging, work
-from callmend.turn.state import StoreError
 
 log = logging.getLogger("callmend")
 

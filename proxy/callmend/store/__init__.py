@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from callmend.core.ports import StoreError
 from callmend.store.base import DEFAULT_RETENTION, Filter, Retention, Store
 from callmend.store.records import Record
 from callmend.store.totals import Totals
-from callmend.turn.state import StoreError
 
 __all__ = ["Filter", "Record", "Retention", "Store", "Totals", "open_store"]
 

@@ -5,10 +5,10 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
+from callmend.core.events import AuditEntry
+from callmend.core.ports import State
 from callmend.store.records import SEARCHABLE, Packed, Record, searchable
 from callmend.store.totals import Count, Span, Tally, Totals, add_up, spans
-from callmend.turn.events import Entry
-from callmend.turn.state import State
 
 FORMAT = 1
 _PAGE = 500
@@ -80,7 +80,7 @@ class Store(State):
     @abstractmethod
     async def _counts(self, wanted: Sequence[Span]) -> list[Count]: ...
 
-    async def audited(self, entry_id: str) -> Entry | None:
+    async def audited(self, entry_id: str) -> AuditEntry | None:
         record = await self.entry(entry_id)
         return record.entry if record and not record.cut else None
 

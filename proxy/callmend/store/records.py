@@ -6,17 +6,17 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from callmend.calls import Problem, Repair
+from callmend.core.calls import Problem, Repair
+from callmend.core.events import AuditEntry
 from callmend.jsontext import Json, JsonObject, as_text, dumps, loads
 from callmend.store.totals import Fact, facts
-from callmend.turn.events import Entry
 
 SEARCHABLE = ("outcome", "tool", "model", "caller", "user", "request")
 MAX_FIELD_BYTES = 32 * 1024
 MAX_SCHEMA_BYTES = 256 * 1024
 
 # A field that is empty by default is left out while it is empty. These names are part of the stored format.
-_DEFAULTS: JsonObject = {field.name: field.default for field in fields(Entry) if field.name != "schema"}
+_DEFAULTS: JsonObject = {field.name: field.default for field in fields(AuditEntry) if field.name != "schema"}
 _DEFAULTS["attributes"] = {}
 
 
@@ -25,12 +25,12 @@ class Record:
     """An entry read back. Fractions in its JSON values are `Decimal`; `cut` names the fields that are not whole."""
 
     seq: int
-    entry: Entry
+    entry: AuditEntry
     cut: tuple[str, ...] = ()
 
     def as_json(self) -> JsonObject:
         """Every field, for `jsontext.dumps`."""
-        whole = {field.name: getattr(self.entry, field.name) for field in fields(Entry)}
+        whole = {field.name: getattr(self.entry, field.name) for field in fields(AuditEntry)}
         return {**whole, "seq": self.seq, "cut": self.cut}
 
 
@@ -47,7 +47,7 @@ class Packed(NamedTuple):
     facts: list[Fact]
 
 
-def pack(entry: Entry) -> Packed:
+def pack(entry: AuditEntry) -> Packed:
     members = {name: value for name, unset in _DEFAULTS.items() if (value := getattr(entry, name)) or value != unset}
     body = dumps(members)
     schema = b"" if entry.schema is None else dumps(entry.schema)
@@ -68,12 +68,13 @@ def unpack(seq: int, body: bytes, schema: bytes | None) -> Record:
     stored = loads(body)
     members = {name: stored[name] for name in _DEFAULTS if name in stored}
     members["at"] = float(stored["at"])
+    members["answered"] = float(stored.get("answered", 0))
     members["seconds"] = float(stored.get("seconds", 0))
     members["repairs"] = tuple(Repair(r["rule"], r["path"], r["before"], r["after"]) for r in stored.get("repairs", ()))
     members["problems"] = tuple(
         Problem(p["code"], p["path"], p["expected"], p["got"]) for p in stored.get("problems", ())
     )
-    return Record(seq, Entry(**members, schema=_schema(schema) if schema else None), tuple(stored.get("cut", ())))
+    return Record(seq, AuditEntry(**members, schema=_schema(schema) if schema else None), tuple(stored.get("cut", ())))
 
 
 def searchable(text: str) -> str:
@@ -86,7 +87,7 @@ def _schema(text: bytes) -> Json:
     return loads(text)
 
 
-def _stage(entry: Entry) -> int:
+def _stage(entry: AuditEntry) -> int:
     """How far the call had come. Copies arrive in any order from replicas whose clocks differ, so this orders them."""
     if not entry.execution:
         return 0 if entry.outcome == "withheld" else 1

@@ -8,13 +8,13 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Self
 
+from callmend.core.events import AuditEntry
+from callmend.core.ports import StoreError, Swap, Take
 from callmend.jsontext import JsonObject, dumps
 from callmend.store.base import EVERYTHING, Filter, Retention, Store
 from callmend.store.records import SEARCHABLE, Packed, Record, pack, searchable, unpack
 from callmend.store.redis_link import Link, Unreachable
 from callmend.store.totals import MAX_ROWS, OTHER, STEPS, Count, Span, Tally, lifetime
-from callmend.turn.events import Entry
-from callmend.turn.state import StoreError, Swap, Take
 
 _STRETCH = 1000  # entries that one script looks at
 _BUCKETS = 50  # that one script reads
@@ -79,7 +79,7 @@ class RedisStore(Store):
         await self._link.call("put", key, _milliseconds(seconds), values=[value])
 
     async def commit(
-        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[Entry] = ()
+        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[AuditEntry] = ()
     ) -> Swap | Take | None:
         values: list[bytes] = []
 

@@ -11,9 +11,9 @@ from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.connection import parse_url
 
+from callmend.core.ports import StoreError
 from callmend.jsontext import Json, dumps
 from callmend.store.base import FORMAT
-from callmend.turn.state import StoreError
 
 ANSWER_SECONDS = 2.0
 SETTINGS = {

@@ -10,12 +10,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from callmend.core.events import AuditEntry
+from callmend.core.ports import StoreError, Swap, Take
 from callmend.store.base import EVERYTHING, Filter, Retention, Store
 from callmend.store.records import SEARCHABLE, Packed, Record, pack, searchable, unpack
 from callmend.store.sqlite_file import connect, prepare
 from callmend.store.totals import MAX_ROWS, OTHER, STEPS, Count, Span, Tally, lifetime
-from callmend.turn.events import Entry
-from callmend.turn.state import StoreError, Swap, Take
 
 T = TypeVar("T")
 Db = sqlite3.Connection
@@ -96,7 +96,7 @@ class SqliteStore(Store):
         await self._write(lambda db: _set(db, key, value, time.time() + seconds))
 
     async def commit(
-        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[Entry] = ()
+        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[AuditEntry] = ()
     ) -> Swap | Take | None:
         packed = [pack(entry) for entry in entries]
 

@@ -6,8 +6,8 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from callmend.core.ports import StoreError
 from callmend.store.base import FORMAT
-from callmend.turn.state import StoreError
 
 APPLICATION_ID = 0x636D6E64  # "cmnd"
 _START_SECONDS = 10

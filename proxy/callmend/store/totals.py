@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
-from callmend.turn.events import Entry, Outcome, Reask
+from callmend.core.events import AuditEntry, Outcome, Reask
 
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 OTHER = "(other)"  # names that came after a cap was reached
@@ -53,11 +53,11 @@ class Totals:
     tokens: Table  # model -> `input` or `output`, spent on re-asks
 
 
-def reason(entry: Entry) -> str:
+def reason(entry: AuditEntry) -> str:
     return entry.reason or (entry.problems[0].code if entry.problems else entry.action)
 
 
-def facts(entry: Entry, tool: str, model: str) -> list[Fact]:
+def facts(entry: AuditEntry, tool: str, model: str) -> list[Fact]:
     tool = tool if entry.offered else NOT_OFFERED
     outcome = entry.outcome
     found: list[Fact] = [("series", "", outcome, 1), ("tools", tool, outcome, 1), ("models", model, outcome, 1)]

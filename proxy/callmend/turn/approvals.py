@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from callmend.calls import Call, Caller, Result
+from callmend.core import wording
+from callmend.core.calls import Call, Caller, Result
+from callmend.core.events import AuditEntry
+from callmend.core.ports import State, Swap
 from callmend.jsontext import JsonObject, dumps
-from callmend.turn import wording
-from callmend.turn.events import Entry
 from callmend.turn.fate import Fate
 from callmend.turn.memory import MEMORY_SECONDS, outcome_key
 from callmend.turn.records import unpack
-from callmend.turn.state import State, Swap
 
 GROUP = "approval"
 
@@ -23,7 +23,7 @@ class Unfinished:
 
     caller: Caller
     calls: list[Call]
-    entries: list[Entry]
+    entries: list[AuditEntry]
 
     @property
     def batch(self) -> str:

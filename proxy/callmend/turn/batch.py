@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from callmend.calls import Call, Result, Tool, Verdict
+from callmend.core import wording
+from callmend.core.calls import Call, Result, Tool, Verdict
+from callmend.core.conversation import Answer, ReplyConstraints
+from callmend.core.events import AuditEntry, Outcome
 from callmend.jsontext import dumps
 from callmend.policy.rulebook import Rulebook
 from callmend.policy.secrets import masked
-from callmend.turn import wording
 from callmend.turn.approvals import Approval
 from callmend.turn.context import Context
-from callmend.turn.conversation import Answer, Terms
-from callmend.turn.events import Entry, Outcome
 
 _INLINE_BYTES = 32_000  # past this, checking moves to a thread, so that it does not stall other requests
 
@@ -25,7 +25,7 @@ class Item:
     """One call on its way. `entry.call_id` is the id that the model and the client see."""
 
     verdict: Verdict
-    entry: Entry
+    entry: AuditEntry
     result: Result | None = None
     approval: Approval | None = None
 
@@ -76,15 +76,15 @@ async def judge(rulebook: Rulebook, calls: Sequence[Call], context: Context) -> 
     return await asyncio.to_thread(rulebook.judge, calls, context.caller, context.model, resolve)
 
 
-def hold_to(terms: Terms, verdicts: list[Verdict]) -> None:
+def hold_to(constraints: ReplyConstraints, verdicts: list[Verdict]) -> None:
     """Sends back the calls that are sound in themselves and break what the request asked of the reply."""
     has_clients = any(verdict.action in ("allow", "approve") and verdict.execution is None for verdict in verdicts)
     for verdict in verdicts:
         if verdict.action == "deny" or verdict.tool is None:
             continue
-        if terms.allowed is not None and verdict.name not in terms.allowed:
-            problem = wording.not_allowed(verdict.name, terms.allowed)
-        elif not terms.parallel and len(verdicts) > 1:
+        if constraints.allowed is not None and verdict.name not in constraints.allowed:
+            problem = wording.not_allowed(verdict.name, constraints.allowed)
+        elif not constraints.parallel and len(verdicts) > 1:
             problem = wording.ONE_AT_A_TIME
         elif has_clients and verdict.execution and not verdict.execution.read_only:
             problem = wording.MIXED  # the order of a write here and a call there cannot be kept
@@ -96,7 +96,7 @@ def hold_to(terms: Terms, verdicts: list[Verdict]) -> None:
 def new_item(verdict: Verdict, tool: Tool | None, call_id: str, attempt: int, context: Context) -> Item:
     """`tool` is as the request brought it, so that the entry can be judged again under another policy."""
     safe = masked(verdict)
-    entry = Entry(
+    entry = AuditEntry(
         id=f"{time.time_ns() // 10**6:012x}{secrets.token_hex(6)}",  # rising, which keeps the store's index cheap
         at=time.time(),
         request=context.request,

@@ -5,11 +5,11 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from callmend.calls import Caller, Execution, Result
+from callmend.core.calls import Caller, Execution, Result
+from callmend.core.events import Observer
+from callmend.core.ports import State
 from callmend.jsontext import JsonObject, digest
 from callmend.turn.approvals import Approval
-from callmend.turn.events import Observer
-from callmend.turn.state import State
 
 T = TypeVar("T")
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from callmend.calls import Result
-from callmend.turn import wording
+from callmend.core import wording
+from callmend.core.calls import Result
+from callmend.core.ports import State
 from callmend.turn.lease import lease_key
 from callmend.turn.records import unpack
-from callmend.turn.state import State
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from callmend.calls import Limit
+from callmend.core import wording
+from callmend.core.calls import Limit
+from callmend.core.ports import Swap, Take
 from callmend.jsontext import digest, dumps
-from callmend.turn import wording
 from callmend.turn.approvals import GROUP, Approval, Held, Unfinished, withdraw
 from callmend.turn.batch import Item, source_calls
 from callmend.turn.context import Context, Services
 from callmend.turn.journal import Checkpoint, Journal
 from callmend.turn.lease import lease
 from callmend.turn.running import POLL_SECONDS, Run, write_key
-from callmend.turn.state import Swap, Take
 
 _SLOWEST_POLL = 0.5  # people take their time, and thousands of requests may be waiting for them
 

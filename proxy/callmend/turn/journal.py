@@ -4,11 +4,11 @@ import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from callmend.core.ports import State, StoreError, Swap
+from callmend.core.remembered import Awaited
 from callmend.jsontext import dumps
-from callmend.turn.memory import Awaited
 from callmend.turn.records import unpack
 from callmend.turn.report import Report
-from callmend.turn.state import State, StoreError, Swap
 
 RESUME_SECONDS = 15 * 60
 

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from callmend.calls import Result, Tool
+from callmend.core import wording
+from callmend.core.calls import Result, Tool
+from callmend.core.ports import StoreError
 from callmend.policy.policy import Policy
-from callmend.turn import wording
 from callmend.turn.approvals import Held, Unfinished, everything, withdraw
 from callmend.turn.batch import Item, judge
 from callmend.turn.context import Context, Services
 from callmend.turn.gate import Gate
 from callmend.turn.lease import lease_key
-from callmend.turn.state import StoreError
 
 log = logging.getLogger("callmend")
 

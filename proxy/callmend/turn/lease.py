@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from callmend.turn.state import State, StoreError, Swap
+from callmend.core.ports import State, StoreError, Swap
 
 _LIFE = 4.0
 _HELD = b"1"

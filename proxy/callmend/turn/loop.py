@@ -3,37 +3,28 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from callmend.calls import Verdict
+from callmend.core import wording
+from callmend.core.calls import Verdict
+from callmend.core.conversation import Conversation, Ending, Reply
+from callmend.core.events import Reask
+from callmend.core.ports import StoreError
+from callmend.core.remembered import Awaited
 from callmend.policy.rulebook import Rulebook
-from callmend.turn import wording
 from callmend.turn.batch import Item, hold_to, judge, new_item
 from callmend.turn.context import Context, Services
-from callmend.turn.conversation import Answer, Conversation, Reply
-from callmend.turn.events import Reask
 from callmend.turn.gate import Gate, needs_store
 from callmend.turn.journal import Checkpoint, Journal, Progress, Superseded
-from callmend.turn.memory import Awaited
 from callmend.turn.report import failure
 from callmend.turn.running import Run, write_key
-from callmend.turn.state import StoreError
 
 _ABANDONED: dict[type[BaseException], str] = {
     asyncio.CancelledError: "client_left",
     StoreError: "store_unavailable",
     Superseded: "superseded",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Ending:
-    """The latest reply stands, with `answers` for its calls; or, given a `notice`, no reply does."""
-
-    answers: Sequence[Answer] = ()
-    notice: str = ""
 
 
 class Turn:
@@ -85,12 +76,12 @@ class Turn:
     async def _take(self, reply: Reply) -> Ending | None:
         if not reply.calls:
             self._count_reask("text", reply)
-            if self._conversation.terms.forced and not reply.excused:
+            if self._conversation.constraints.forced and not reply.excused:
                 return self._insist()
             await self._mark_answered()
             return Ending()
         verdicts = await judge(self._rulebook, reply.calls, self._context)
-        hold_to(self._conversation.terms, verdicts)
+        hold_to(self._conversation.constraints, verdicts)
         items = self._items(verdicts)
         if self._resumed and await self._recall_writes(items, self._resumed):
             return await self._passed(items)

@@ -6,14 +6,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
-from callmend.calls import Result
-from callmend.jsontext import Json, JsonObject, dumps, loads
-from callmend.turn import wording
+from callmend.core import wording
+from callmend.core.calls import Result
+from callmend.core.ports import State, StoreError, Swap
+from callmend.core.remembered import Awaited, Remembered
+from callmend.jsontext import Json, dumps, loads
 from callmend.turn.fate import fate_of
 from callmend.turn.records import unpack
-from callmend.turn.state import State, StoreError, Swap
 
 log = logging.getLogger("callmend")
 
@@ -21,36 +21,6 @@ MEMORY_SECONDS = 30 * 24 * 3600  # as long as OpenAI keeps a response that a req
 
 _AMBIGUOUS = b"ambiguous"
 _PATIENCE = 5.0  # seconds that a turn waits for a just-approved tool to finish
-
-
-@dataclass(frozen=True, slots=True)
-class Awaited:
-    """A call that the model was told is pending."""
-
-    approval: str
-    tool: str
-    call_id: str
-    expires: float
-
-
-@dataclass(slots=True)
-class Remembered:
-    """The native items that really stood where the client has one reply."""
-
-    items: list[JsonObject]
-    note: str = ""  # was added to the message before them
-    reads: list[str] = field(default_factory=list)  # ids of the calls whose results may be shortened
-    awaited: list[Awaited] = field(default_factory=list)
-    told: list[str] = field(default_factory=list)  # approvals whose outcome the note gave
-
-    def followed_by(self, later: "Remembered") -> "Remembered":
-        return Remembered(
-            self.items + later.items,
-            self.note or later.note,
-            self.reads + later.reads,
-            self.awaited + later.awaited,
-            self.told + later.told,
-        )
 
 
 def outcome_key(approval_id: str) -> str:

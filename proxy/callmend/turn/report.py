@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from callmend.core.events import AuditEntry
 from callmend.jsontext import JsonObject
-from callmend.turn.events import Entry
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class Report:
     def eventful(self) -> bool:
         return bool(self.repairs or self.reasks or self.executions or self.rejections)
 
-    def passed(self, entry: Entry, show: bool) -> None:
+    def passed(self, entry: AuditEntry, show: bool) -> None:
         self.repairs += [
             {"tool": entry.tool, "rule": r.rule, "path": r.path, "before": r.before, "after": r.after}
             for r in entry.repairs

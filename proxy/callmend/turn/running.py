@@ -7,15 +7,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from callmend.calls import Result
+from callmend.core import wording
+from callmend.core.calls import Result
+from callmend.core.ports import StoreError, Swap
 from callmend.jsontext import digest, dumps
 from callmend.policy.secrets import scrubbed
-from callmend.turn import wording
 from callmend.turn.batch import Item
 from callmend.turn.context import Context, Services
 from callmend.turn.fate import Fate, fate_of
 from callmend.turn.memory import MEMORY_SECONDS, outcome_key
-from callmend.turn.state import StoreError, Swap
 
 log = logging.getLogger("callmend")
 

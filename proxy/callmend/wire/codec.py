@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import ClassVar, Generic, TypeVar
 
-from callmend.calls import Call
+from callmend.core.calls import Call
+from callmend.core.conversation import Answer, Ending, Reply
+from callmend.core.remembered import Awaited
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.repair.text import Scanner
-from callmend.turn.conversation import Answer, Reply
-from callmend.turn.loop import Ending
-from callmend.turn.memory import Awaited
 from callmend.wire.faults import CUT_OFF, UNPARSABLE, Fault
 from callmend.wire.request import Request
 from callmend.wire.shape import count, limit_calls, summed
@@ -51,8 +50,8 @@ class Codec(ABC, Generic[R, S]):
         self._released = False
 
     def new_scanner(self) -> Scanner | None:
-        terms, offer = self.request.terms, self.request.offer
-        looks = offer.shown and terms.allowed != frozenset() and not terms.json_output
+        constraints, offer = self.request.constraints, self.request.offer
+        looks = offer.shown and constraints.allowed != frozenset() and not constraints.json_output
         return Scanner(offer.rulebook.toolbox) if looks else None
 
     def new_call_id(self, name: str) -> str:
@@ -101,10 +100,10 @@ class Codec(ABC, Generic[R, S]):
         self.hidden += [*self.exchange(self.attempts[-1], ()), {"role": "user", "content": text}]
 
     def release_choice(self) -> None:
-        if self.request.terms.forced:
+        if self.request.constraints.forced:
             self._released = True
             self.request.release_choice()
-            self.request.terms = replace(self.request.terms, forced=False)
+            self.request.constraints = replace(self.request.constraints, forced=False)
 
     def snapshot(self) -> str:
         attempts = [(attempt.whole, attempt.fault) for attempt in self.attempts]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from callmend.calls import Problem
+from callmend.core.calls import Problem
 from callmend.wire.errors import ApiError
 from callmend.wire.shape import string
 

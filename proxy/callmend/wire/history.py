@@ -10,9 +10,9 @@ from typing import ClassVar
 
 import msgspec
 
-from callmend.calls import Result
+from callmend.core.calls import Result
+from callmend.core.remembered import Remembered
 from callmend.jsontext import Json, JsonObject, digest, dumps, loads
-from callmend.turn.memory import Remembered
 from callmend.wire.errors import bad_request
 from callmend.wire.shape import argument_text, objects_in, parsed_object, string, text_of
 

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.rulebook import Rulebook
 from callmend.wire.errors import bad_request

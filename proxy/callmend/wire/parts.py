@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
-from callmend.calls import Call
+from callmend.core.calls import Call
+from callmend.core.conversation import Answer, Ending
 from callmend.jsontext import JsonObject
 from callmend.repair.text import Scanner
-from callmend.turn.conversation import Answer
-from callmend.turn.loop import Ending
 from callmend.wire.codec import Attempt, Codec, R, delivered
 from callmend.wire.stream import Event, Stream, Text
 
@@ -184,7 +183,7 @@ class PartCodec(Codec[R, P]):
             self.visible = self.streamed_parts()
         else:
             # Text that is to be parsed as JSON cannot have earlier attempts' text before it.
-            earlier = [] if self.request.terms.json_output else self.attempts[:-1]
+            earlier = [] if self.request.constraints.json_output else self.attempts[:-1]
             placed = [part for attempt in earlier for part in self.placed(attempt, None)]
             self.visible = [part for _, part in placed + self.placed(self.attempts[-1], answers)] + notice
         return self.as_history(self.visible)

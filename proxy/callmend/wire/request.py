@@ -3,15 +3,16 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import ClassVar, TypeVar
 
 import msgspec
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
+from callmend.core.conversation import ReplyConstraints
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy.policy import Policy
 from callmend.schema import SchemaError
-from callmend.turn.conversation import Terms
 from callmend.wire.errors import ApiError, bad_request
 from callmend.wire.history import History
 from callmend.wire.offer import MAX_TOOLS, Declared, Offer
@@ -29,7 +30,7 @@ class Request(ABC):
     choices = 1
 
     offer: Offer
-    terms: Terms
+    constraints: ReplyConstraints
 
     def __init__(self, body: bytes) -> None:
         self.body = body
@@ -95,10 +96,12 @@ class Request(ABC):
             for found in self.declares(definition):
                 latest, shown = offer.declared[found.tool.name].tool, offer.shown[found.tool.name]
                 self.history.changed |= shown is not latest and found.show(shown)
-        self.terms = self.read_terms()
+        self.constraints = self.read_constraints()
         if self.removed:
-            allowed = frozenset(offer.shown if self.terms.allowed is None else self.terms.allowed) - self.removed
-            self.terms = Terms(allowed, self.terms.forced, self.terms.parallel, self.terms.json_output)
+            allowed = self.constraints.allowed
+            if allowed is None:
+                allowed = frozenset(offer.shown)
+            self.constraints = replace(self.constraints, allowed=allowed - self.removed)
 
     def named(self, name: Json) -> frozenset[str]:
         """The tool that `tool_choice` names."""
@@ -123,7 +126,7 @@ class Request(ABC):
     def definition(self, tool: Tool) -> JsonObject: ...
 
     @abstractmethod
-    def read_terms(self) -> Terms: ...
+    def read_constraints(self) -> ReplyConstraints: ...
 
     @abstractmethod
     def release_choice(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from callmend.calls import MAX_ARGUMENT_BYTES, MAX_NESTING
+from callmend.core.calls import MAX_ARGUMENT_BYTES, MAX_NESTING
 from callmend.server.config import Limits
 from callmend.wire.chat.request import MAX_CHOICES
 from callmend.wire.offer import MAX_TOOLS

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callmend.calls import MAX_ARGUMENT_BYTES
+from callmend.core.calls import MAX_ARGUMENT_BYTES
 from callmend.repair.text import Scanner
 from tests.support.text_calls import MARKED, QUOTED, REASKED, TOOLBOX, UNMARKED, outcome, scan
 

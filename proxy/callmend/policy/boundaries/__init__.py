@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.boundaries import hosts, paths
 from callmend.policy.names import fold

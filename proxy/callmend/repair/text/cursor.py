@@ -11,7 +11,7 @@ from collections.abc import Generator
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 
-from callmend.calls import MAX_ARGUMENT_BYTES
+from callmend.core.calls import MAX_ARGUMENT_BYTES
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from callmend.calls import Call, Problem, Repair
+from callmend.core.calls import Call, Problem, Repair
 from callmend.repair.text import formats
 from callmend.repair.text.cursor import Cursor, Reading, Token
 from callmend.repair.text.notations import BLANK, Broken, enclosed, free_text, from_braces, from_tags

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 
 from callmend import jsontext
-from callmend.calls import MAX_NESTING, Problem
+from callmend.core.calls import MAX_NESTING, Problem
 from callmend.repair.syntax import Unreadable, read_json
 from callmend.repair.text import formats
 from callmend.repair.text.cursor import Cursor, Reading, Token

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
-from callmend.calls import Call
+from callmend.core.calls import Call
 from callmend.repair.text import formats
 from callmend.repair.text.cursor import Cursor, Reading, Token
 from callmend.repair.text.items import Items, NotACall

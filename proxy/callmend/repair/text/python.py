@@ -3,7 +3,7 @@
 import json
 import re
 
-from callmend.calls import Problem
+from callmend.core.calls import Problem
 from callmend.repair.text.notations import Broken, quoted
 
 _NOT_LITERAL = Problem("not_literal", "", "each argument as name=value, with a literal value", "other Python code")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from callmend.calls import MAX_ARGUMENT_BYTES, Call, Problem
+from callmend.core.calls import MAX_ARGUMENT_BYTES, Call, Problem
 from callmend.repair.text import formats
 from callmend.repair.text.cursor import Cursor, Reading, Token, TooLong
 from callmend.repair.text.items import FOUND_IN_TEXT

@@ -10,14 +10,14 @@ from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from callmend.core.events import Outcome
+from callmend.core.ports import StoreError
 from callmend.jsontext import Json, dumps, loads
 from callmend.server.admin.decisions import answer
 from callmend.server.admin.token import OFF, admin_token
 from callmend.server.runtime import Runtime
 from callmend.store import Filter, Store
 from callmend.turn.approvals import pending
-from callmend.turn.events import Outcome
-from callmend.turn.state import StoreError
 from callmend.wire.errors import ApiError, bad_request
 
 _MAX_BODY = 64 * 1024

@@ -1,9 +1,9 @@
 """A person's answer to an approval, from the API or the command line."""
 
+from callmend.core.ports import State
 from callmend.observe.terminal import printable
 from callmend.turn.approvals import Approval, decide
 from callmend.turn.memory import outcome_key
-from callmend.turn.state import State
 from callmend.wire.errors import ApiError
 
 

@@ -3,9 +3,9 @@
 import os
 import secrets
 
+from callmend.core.ports import Swap
 from callmend.store import Store
 from callmend.store.sqlite import SqliteStore
-from callmend.turn.state import Swap
 
 OFF = "Set CALLMEND_ADMIN_TOKEN: on Redis, which others may read, callmend does not generate one."
 

@@ -6,10 +6,9 @@ import time
 from collections.abc import Sequence
 from functools import reduce
 
-from callmend.calls import Call
+from callmend.core.calls import Call
+from callmend.core.conversation import Answer, Ending, Reply
 from callmend.jsontext import Json, JsonObject
-from callmend.turn.conversation import Answer, Reply
-from callmend.turn.loop import Ending
 from callmend.wire.chat.request import MAX_CHOICES, ChatRequest
 from callmend.wire.chat.stream import CALL_FIELDS, ChatStream, is_malformed, raise_reported, reasons
 from callmend.wire.codec import Attempt, Codec, delivered, envelope, replayable_name
@@ -155,7 +154,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         message = _message(last) | self._calls(answers or ())
         if len(self.attempts) > 1 or ending.notice:
             # Text that is to be parsed as JSON cannot have earlier attempts' text before it.
-            whole_text = self.request.streamed or not self.request.terms.json_output
+            whole_text = self.request.streamed or not self.request.constraints.json_output
             texts = [string(_message(a).get("content")) for a in (self.attempts if whole_text else [last])]
             if text := "\n\n".join(filter(None, [*texts, ending.notice])):
                 parts = message.get("content")

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
+from callmend.core.conversation import ReplyConstraints
 from callmend.jsontext import Json, JsonObject
-from callmend.turn.conversation import Terms
 from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, declared
@@ -68,7 +68,7 @@ class ChatRequest(Request):
             raise unsupported("`n` above 1 with a tool that it executes", "each choice would run its own calls")
         super().accept(offer)
 
-    def read_terms(self) -> Terms:
+    def read_constraints(self) -> ReplyConstraints:
         choice = self.value(self._choice_field)
         parallel = not self.legacy and self.get("parallel_tool_calls", bool) is not False
         json_output = member(self.value("response_format"), "type") in ("json_object", "json_schema")
@@ -79,7 +79,7 @@ class ChatRequest(Request):
             forced = member(choice, "allowed_tools", "mode") == "required"
         elif name := _name(choice):
             allowed, forced, self.names_tool = self.named(name), True, True
-        return Terms(allowed, forced and bool(self.offer.shown), parallel, json_output)
+        return ReplyConstraints(allowed, forced and bool(self.offer.shown), parallel, json_output)
 
     @property
     def wants_usage(self) -> bool:

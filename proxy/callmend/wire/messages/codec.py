@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import msgspec
 
-from callmend.calls import Call
+from callmend.core.calls import Call
+from callmend.core.conversation import Answer
 from callmend.jsontext import JsonObject, dumps
 from callmend.repair.toolbox import wrong_kind
-from callmend.turn.conversation import Answer
 from callmend.wire.codec import Attempt, delivered, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
 from callmend.wire.faults import UNPARSABLE, Fault

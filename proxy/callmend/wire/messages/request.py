@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
+from callmend.core.conversation import ReplyConstraints
 from callmend.jsontext import Json, JsonObject
-from callmend.turn.conversation import Terms
 from callmend.wire.errors import unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
@@ -104,7 +104,7 @@ class MessagesRequest(Request):
             raise error
         super().accept(offer)
 
-    def read_terms(self) -> Terms:
+    def read_constraints(self) -> ReplyConstraints:
         choice = self.get("tool_choice", dict) or {}
         kind, name = choice.get("type"), choice.get("name")
         allowed = frozenset[str]() if kind == "none" else None
@@ -112,7 +112,7 @@ class MessagesRequest(Request):
             allowed = self.named(name)
         forced = bool(self.offer.shown) and (kind == "any" or bool(allowed))
         json_output = bool(member(self.value("output_config"), "format") or self.value("output_format"))
-        return Terms(allowed, forced, not choice.get("disable_parallel_tool_use"), json_output)
+        return ReplyConstraints(allowed, forced, not choice.get("disable_parallel_tool_use"), json_output)
 
     def release_choice(self) -> None:
         kept = {key: value for key, value in self.value("tool_choice").items() if key != "name"}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from callmend.core.remembered import Awaited
 from callmend.jsontext import JsonObject
-from callmend.turn.memory import Awaited
 from callmend.wire.errors import ApiError
 from callmend.wire.responses.items import INVENTED, as_input, is_invented, is_reference
 from callmend.wire.responses.request import ResponsesRequest

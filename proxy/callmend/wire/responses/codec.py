@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from callmend.calls import Call
+from callmend.core.calls import Call
+from callmend.core.conversation import Answer, Ending
+from callmend.core.remembered import Awaited
 from callmend.jsontext import JsonObject
 from callmend.repair.toolbox import wrong_kind
-from callmend.turn.conversation import Answer
-from callmend.turn.loop import Ending
-from callmend.turn.memory import Awaited
 from callmend.wire.codec import Attempt, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
 from callmend.wire.faults import CUT_OFF

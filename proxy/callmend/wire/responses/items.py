@@ -2,7 +2,7 @@
 
 import secrets
 
-from callmend.calls import Call
+from callmend.core.calls import Call
 from callmend.jsontext import Json, JsonObject
 from callmend.wire.codec import replayable_name
 from callmend.wire.errors import bad_upstream

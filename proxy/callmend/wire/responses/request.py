@@ -6,9 +6,9 @@ from functools import cached_property
 
 import msgspec
 
-from callmend.calls import Tool
+from callmend.core.calls import Tool
+from callmend.core.conversation import ReplyConstraints
 from callmend.jsontext import Json, JsonObject, dumps
-from callmend.turn.conversation import Terms
 from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
@@ -158,7 +158,7 @@ class ResponsesRequest(Request):
         self.late_as_given = [dumps(tool) for tool in self.late_tools]  # before the policy rewrites them
         super().accept(offer)
 
-    def read_terms(self) -> Terms:
+    def read_constraints(self) -> ReplyConstraints:
         choice = self.value("tool_choice")
         allowed, forced = frozenset[str]() if choice == "none" else None, choice == "required"
         if member(choice, "type") == "allowed_tools":
@@ -170,7 +170,7 @@ class ResponsesRequest(Request):
             allowed, forced = self.named(_chosen(choice)), True
         json_output = member(self.value("text"), "format", "type") in ("json_object", "json_schema")
         parallel = self.get("parallel_tool_calls", bool) is not False
-        return Terms(allowed, forced and bool(self.offer.shown), parallel, json_output)
+        return ReplyConstraints(allowed, forced and bool(self.offer.shown), parallel, json_output)
 
     def release_choice(self) -> None:
         choice = self.value("tool_choice")

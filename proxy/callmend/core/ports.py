@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from callmend.turn.events import Entry
+from callmend.core.events import AuditEntry
 
 
 class StoreError(Exception):
@@ -40,10 +40,10 @@ class State(Protocol):
     async def scan(self, group: str) -> dict[str, bytes]:
         """The keys that start with `group:`, at a cost that does not depend on the other groups. Only `approval`."""
 
-    async def audited(self, entry_id: str) -> Entry | None:
+    async def audited(self, entry_id: str) -> AuditEntry | None:
         """That audit entry, if it is stored whole."""
 
     async def commit(
-        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[Entry] = ()
+        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[AuditEntry] = ()
     ) -> Swap | Take | None:
         """Does all of it durably, audit entries included, or none of it. Returns the first step that cannot be done."""

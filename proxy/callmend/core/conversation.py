@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from callmend.calls import Call, Result
+from callmend.core.calls import Call, Result
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class ReplyConstraints:
     """What the request asks of the reply, beyond its tools."""
 
     allowed: frozenset[str] | None = None  # None: any offered tool
@@ -34,9 +34,17 @@ class Answer:
     result: Result | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """The latest reply stands, with `answers` for its calls; or, given a `notice`, no reply does."""
+
+    answers: Sequence[Answer] = ()
+    notice: str = ""
+
+
 class Conversation(Protocol):
     @property
-    def terms(self) -> Terms: ...
+    def constraints(self) -> ReplyConstraints: ...
 
     async def ask(self) -> Reply:
         """Gets the next reply. Its text may reach the client at once; its calls do not."""

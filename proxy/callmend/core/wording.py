@@ -5,7 +5,7 @@ Nothing here shows an example value: weak models copy it.
 
 from collections.abc import Iterable
 
-from callmend.calls import Limit, Problem, Result, Verdict
+from callmend.core.calls import Limit, Problem, Result, Verdict
 
 _QUOTED = 2000
 

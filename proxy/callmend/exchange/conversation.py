@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from callmend.core.conversation import Answer, Reply, ReplyConstraints
+from callmend.exchange.client import Downstream
 from callmend.jsontext import Json, JsonObject, dumps, loads
-from callmend.server.http import Client
-from callmend.turn.conversation import Answer, Reply, Terms
 from callmend.upstream import Incoming, Outgoing, Upstream
 from callmend.wire.codec import Codec
 from callmend.wire.errors import ApiError, Headers, bad_upstream, over_limit, reported
@@ -21,7 +21,7 @@ _QUOTED = 200
 
 class Exchange:
     def __init__(
-        self, codec: Codec[Any, Any], upstream: Upstream, outgoing: Outgoing, client: Client, max_reply: int
+        self, codec: Codec[Any, Any], upstream: Upstream, outgoing: Outgoing, client: Downstream, max_reply: int
     ) -> None:
         self.headers: Headers = ()  # of the upstream's latest answer
         self.latest: tuple[JsonObject, bytes] | None = None  # its latest plain body, parsed and as it came
@@ -31,9 +31,9 @@ class Exchange:
         self._streamed: bool = codec.request.streamed
 
     @property
-    def terms(self) -> Terms:
-        terms: Terms = self._codec.request.terms
-        return terms
+    def constraints(self) -> ReplyConstraints:
+        constraints: ReplyConstraints = self._codec.request.constraints
+        return constraints
 
     def new_call_id(self, name: str) -> str:
         return self._codec.new_call_id(name)

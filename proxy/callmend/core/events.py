@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from callmend.calls import Kind, Problem, Repair
+from callmend.core.calls import Kind, Problem, Repair
 from callmend.jsontext import Json, JsonObject
 
 Outcome = Literal["valid", "repaired", "reasked", "rejected", "withheld"]
+# `withdrawn`: its call can no longer pass, so nobody need answer.
+ApprovalStatus = Literal["pending", "approved", "denied", "expired", "withdrawn"]
 
 
 @dataclass(slots=True, kw_only=True)
-class Entry:
+class AuditEntry:
     """One call that a model made. Secret arguments are already masked."""
 
     id: str
@@ -42,9 +44,13 @@ class Entry:
     message: str = ""
     rule: str = ""
     shadow: str = ""
-    approval: Literal["", "approved", "denied", "pending"] = ""
+    approval: ApprovalStatus | Literal[""] = ""
+    approval_id: str = ""
     approver: str = ""
+    answered: float = 0.0  # when the approver answered
+    approver_reason: str = ""
     execution: Literal["", "ok", "error", "unknown", "skipped"] = ""
+    repeat: bool = False  # it did not run: it got the recorded result of the same write
     result: JsonObject | None = None  # the envelope that the model got from an executed tool
     seconds: float = 0.0  # from the end of the model's reply to the outcome
 
@@ -64,10 +70,10 @@ class Reask:
 class Observer(Protocol):
     """Never blocks and never raises."""
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: AuditEntry) -> None:
         """Counts, logs and stores a call. Happens once for each."""
 
-    def amend(self, entry: Entry) -> None:
+    def amend(self, entry: AuditEntry) -> None:
         """Replaces a recorded entry whose approval was answered after its own request had ended."""
 
     def reasked(self, reask: Reask) -> None: ...

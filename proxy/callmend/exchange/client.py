@@ -1,0 +1,16 @@
+"""What an exchange needs of the client's connection."""
+
+from typing import Protocol
+
+from callmend.wire.errors import Headers
+
+
+class Downstream(Protocol):
+    status: int  # 0 until the response has begun
+    headers: dict[str, str]  # the request's, in lower case
+
+    async def start_events(self, headers: Headers) -> None: ...
+
+    async def write(self, data: bytes, more: bool = True) -> None: ...
+
+    async def send_json(self, status: int, headers: Headers, body: bytes) -> None: ...
