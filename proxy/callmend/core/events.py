@@ -23,7 +23,10 @@ class AuditEntry:
     caller: str
     user: str | None
     attributes: JsonObject = field(default_factory=dict)  # the caller's, as rules saw them
-    model: str
+    model: str  # as the request named it
+    model_version: str = ""  # the model that answered, as the provider named it
+    response_id: str = ""  # the provider's id of the reply
+    trace_id: str = ""
     tool: str
     offered: bool = True  # False when `tool` is a name that the model made up
     kind: Kind = "function"
@@ -37,6 +40,7 @@ class AuditEntry:
     written: str | None = None  # the markup, when the call was found in text
     arguments: JsonObject | None = None
     outcome: Outcome
+    retried: bool = False  # its reply was sent back, and a call of the next reply took its place
     action: str = "allow"  # the verdict on this call alone
     repairs: tuple[Repair, ...] = ()
     problems: tuple[Problem, ...] = ()
@@ -62,6 +66,10 @@ class Reask:
     at: float
     request: str
     model: str
+    caller: str = ""
+    user: str | None = None
+    tool: str = ""  # of the first invalid call in the reply that was sent back
+    cause: str = ""  # the label for what was wrong with that call
     result: Literal["corrected", "failed", "text", "error"]
     input_tokens: int = 0
     output_tokens: int = 0
