@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 from typing import Any
 
-from callmend.core.conversation import Answer, Reply, ReplyConstraints
+from callmend.core.conversation import Ask, Reply, ReplyConstraints
 from callmend.exchange.client import Downstream
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.upstream import Incoming, Outgoing, Upstream
@@ -38,15 +37,6 @@ class Exchange:
     def new_call_id(self, name: str) -> str:
         return self._codec.new_call_id(name)
 
-    def answer(self, answers: Sequence[Answer]) -> None:
-        self._codec.answer(answers)
-
-    def remind(self, text: str) -> None:
-        self._codec.remind(text)
-
-    def release_choice(self) -> None:
-        self._codec.release_choice()
-
     def snapshot(self) -> str:
         return self._codec.snapshot()
 
@@ -55,8 +45,8 @@ class Exchange:
         await self.flush()
         return reply
 
-    async def ask(self) -> Reply:
-        body = self._codec.ask()
+    async def ask(self, ask: Ask) -> Reply:
+        body = self._codec.ask(ask)
         if self._client.status:
             await self.flush()
         started = time.monotonic()

@@ -8,7 +8,7 @@ from typing import Literal
 
 from callmend.core import wording
 from callmend.core.calls import Verdict
-from callmend.core.conversation import Conversation, Ending, Reply
+from callmend.core.conversation import Ask, Conversation, Ending, Reply
 from callmend.core.events import Reask
 from callmend.core.ports import StoreError
 from callmend.core.remembered import Awaited
@@ -45,6 +45,7 @@ class Turn:
         self._patience = services.approval_wait
         self._resumed: Checkpoint | None = None  # where the reply in hand came from, if not from the model
         self._reasking = False
+        self._next = Ask()
 
     async def run(self, reply: Reply | None = None) -> Ending:
         """Starts from `reply`, or else by asking the model."""
@@ -67,8 +68,9 @@ class Turn:
             reply = None
 
     async def _ask(self) -> Reply:
+        ask, self._next = self._next, Ask()
         try:
-            return await self._conversation.ask()
+            return await self._conversation.ask(ask)
         except BaseException:
             self._count_reask("error", Reply())
             raise
@@ -196,11 +198,10 @@ class Turn:
         if final:
             return Ending(answers)
         progress.steps += 1
-        self._conversation.answer(answers)
-        self._conversation.release_choice()
+        self._next = Ask(results=answers, unforced=True)
         if unknown:
             progress.report.unknown = True
-            return Ending(notice=wording.outcome_unknown(unknown.entry.tool))
+            return Ending(answers, wording.outcome_unknown(unknown.entry.tool))
         return None
 
     def _failed(self, items: list[Item], reply: Reply) -> Ending | None:
@@ -220,17 +221,17 @@ class Turn:
                 progress.awaited.append(Awaited(item.approval.id, entry.tool, entry.call_id, item.approval.expires))
         self._record(items)
         progress.memorable |= codes != {"invalid_call"}
-        if not reply.lost:
-            self._conversation.answer([item.answer() for item in items])
+        answers = [] if reply.lost else [item.answer() for item in items]
+        self._next = Ask(results=answers)
         told = progress.report.reasks if again else progress.report.rejections
         told += [failure(item.entry.tool, item.entry.reason, item.entry.message) for item in failed]
         notices = dict.fromkeys(wording.not_made(item.entry.tool, item.entry.message) for item in failed)
-        return None if again else Ending(notice="\n".join(notices))
+        return None if again else Ending(answers, "\n".join(notices))
 
     def _insist(self) -> Ending | None:
         again, report = self._spend_attempt(), self.progress.report
         (report.reasks if again else report.rejections).append(failure("", "no_call", wording.NO_CALL))
-        self._conversation.remind(wording.MUST_CALL)
+        self._next = Ask(reminder=wording.MUST_CALL)
         return None if again else Ending(notice=wording.NO_CALL)
 
     def _spend_attempt(self) -> bool:

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import ClassVar, Generic, TypeVar
 
 from callmend.core.calls import Call
-from callmend.core.conversation import Answer, Ending, Reply
+from callmend.core.conversation import Answer, Ask, Ending, Reply
 from callmend.core.remembered import Awaited
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.repair.text import Scanner
@@ -58,8 +58,14 @@ class Codec(ABC, Generic[R, S]):
         """Nine letters and digits, the only shape that Mistral takes."""
         return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
 
-    def ask(self) -> bytes:
+    def ask(self, ask: Ask) -> bytes:
         """The next request for the upstream."""
+        if ask.results:
+            self.answer(ask.results)
+        if ask.reminder:
+            self.remind(ask.reminder)
+        if ask.unforced:
+            self.release_choice()
         self.settle()
         self.stream.begin()
         return self.request.encode(self.hidden)
@@ -80,7 +86,14 @@ class Codec(ABC, Generic[R, S]):
         if lost:
             calls = [Call("", "", problem=UNPARSABLE, written=fault.text if fault else None)]
         excused = attempt.excused or attempt.cut_off
-        return Reply(calls, lost, excused, count(whole.get("usage"), *self.input_counts), spent)
+        return Reply(
+            calls=calls,
+            text=self.text(attempt),
+            lost=lost,
+            excused=excused,
+            input_tokens=count(whole.get("usage"), *self.input_counts),
+            output_tokens=spent,
+        )
 
     def reached(self, limit: int | None, spent: int) -> bool:
         return limit is not None and spent >= limit
@@ -130,8 +143,14 @@ class Codec(ABC, Generic[R, S]):
     def usage(self) -> Json:
         return reduce(summed, (attempt.whole.get("usage") for attempt in self.attempts))
 
+    def conclude(self, ending: Ending) -> list[JsonObject]:
+        """Ends the choice in hand. Returns its reply as the client will send it back."""
+        if ending.notice and ending.answers:
+            self.answer(ending.answers)
+        return self.show_ending(ending)
+
     def transcript(self, ending: Ending) -> list[JsonObject]:
-        """What really stands where the client will have one reply."""
+        """After `conclude`: what really stands where the client will have one reply."""
         if ending.notice:
             return [*self.hidden, {"role": "assistant", "content": ending.notice}]
         return self.hidden + self.exchange(self.attempts[-1], ending.answers)
@@ -161,6 +180,9 @@ class Codec(ABC, Generic[R, S]):
         """Raises ApiError for what is not a reply."""
 
     @abstractmethod
+    def text(self, attempt: Attempt) -> str: ...
+
+    @abstractmethod
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
         """The reply and the results of its calls, as history."""
 
@@ -168,8 +190,8 @@ class Codec(ABC, Generic[R, S]):
     def show(self, attempt: Attempt, delivered: Sequence[Answer] | None) -> None: ...
 
     @abstractmethod
-    def conclude(self, ending: Ending) -> list[JsonObject]:
-        """Ends the choice in hand. Returns its reply as the client will send it back."""
+    def show_ending(self, ending: Ending) -> list[JsonObject]:
+        """Gives the client the rest of its reply. Returns all of that reply, as history."""
 
     @abstractmethod
     def response(self) -> JsonObject:

@@ -10,6 +10,7 @@ from callmend.core.conversation import Answer, Ending
 from callmend.jsontext import JsonObject
 from callmend.repair.text import Scanner
 from callmend.wire.codec import Attempt, Codec, R, delivered
+from callmend.wire.shape import string, text_of
 from callmend.wire.stream import Event, Stream, Text
 
 Kind = Literal["text", "reasoning", "call", "other"]
@@ -154,6 +155,10 @@ class PartCodec(Codec[R, P]):
         parts = [self.cleaned(n, clean, n is natives[-1]) if self.kind(n) == "text" else n for n in natives]
         return parts, found
 
+    def text(self, attempt: Attempt) -> str:
+        texts = [part for part in attempt.parts if part is not None and self.kind(part) == "text"]
+        return "".join(string(part.get("text")) or text_of(part.get("content")) for part in texts)
+
     def placed(self, attempt: Attempt, answers: Sequence[Answer] | None) -> Placed:
         """The attempt's parts, with `answers` for its calls. Given None, it is set aside: its reasoning goes too."""
         by_source: dict[int, list[Answer]] = {}
@@ -173,7 +178,7 @@ class PartCodec(Codec[R, P]):
         text_is_last = not attempt.calls and bool(last) and last[0].kind == "text"
         self.stream.settle(attempt.whole, self.placed(attempt, delivered), text_is_last)
 
-    def conclude(self, ending: Ending) -> list[JsonObject]:
+    def show_ending(self, ending: Ending) -> list[JsonObject]:
         self.ending, answers = ending, delivered(ending)
         notice = [self.text_part(ending.notice)] if ending.notice else []
         if self.request.streamed:

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from functools import reduce
 
 from callmend.core.calls import Call
-from callmend.core.conversation import Answer, Ending, Reply
+from callmend.core.conversation import Answer, Ask, Ending, Reply
 from callmend.jsontext import Json, JsonObject
 from callmend.wire.chat.request import MAX_CHOICES, ChatRequest
 from callmend.wire.chat.stream import CALL_FIELDS, ChatStream, is_malformed, raise_reported, reasons
 from callmend.wire.codec import Attempt, Codec, delivered, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
 from callmend.wire.faults import Fault
-from callmend.wire.shape import an_object, argument_text, objects, string, summed
+from callmend.wire.shape import an_object, argument_text, objects, string, summed, text_of
 from callmend.wire.stream import Event
 
 _CUT_OFF = re.compile(
@@ -49,13 +49,13 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         earlier = sum(1 for item in (*history.items, *self.hidden) for _ in history.calls(item))
         return f"functions.{replayable_name(name)}:{earlier + len(self.attempts[-1].calls) + self._minted - 1}"
 
-    def ask(self) -> bytes:
+    def ask(self, ask: Ask) -> bytes:
         if self.attempts:
             self.stream.only = self._index
             if self.request.choices > 1:
                 self.request.changes["n"] = None
         self._minted = 0
-        return super().ask()
+        return super().ask(ask)
 
     def blank(self) -> JsonObject:
         choice = {"index": 0, "message": {"role": "assistant", "content": None}, "finish_reason": "stop"}
@@ -120,6 +120,9 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
             attempt.fault = None if calls or attempt.found else Fault()
         return attempt
 
+    def text(self, attempt: Attempt) -> str:
+        return text_of(_message(attempt).get("content"))
+
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
         # Only what the server sent goes back: some need their reasoning again, and others refuse the field.
         message = {key: value for key, value in _message(attempt).items() if value and key not in _OUTPUT_ONLY}
@@ -149,7 +152,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
             for number, call in enumerate(value if key == "tool_calls" else [value]):
                 self.stream.send(self._index, {key: [call | {"index": number}] if key == "tool_calls" else call})
 
-    def conclude(self, ending: Ending) -> list[JsonObject]:
+    def show_ending(self, ending: Ending) -> list[JsonObject]:
         last, answers = self.attempts[-1], delivered(ending)
         message = _message(last) | self._calls(answers or ())
         if len(self.attempts) > 1 or ending.notice:
