@@ -41,5 +41,5 @@ $(VENV)/.has-litellm: pyproject.toml requirements.lock | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.has-dev: pyproject.toml requirements.lock | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[litellm,dev]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[litellm,otel,dev]'
 	@touch $@ $(VENV)/.has-litellm

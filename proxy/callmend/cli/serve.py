@@ -1,7 +1,7 @@
 """`callmend serve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -32,6 +32,10 @@ def serve(
     shadow: Annotated[
         bool, typer.Option("--shadow", envvar="CALLMEND_SHADOW", help="Record the policy's verdicts; enforce none.")
     ] = False,
+    log_format: Annotated[
+        Literal["text", "json"],
+        typer.Option(envvar="CALLMEND_LOG_FORMAT", case_sensitive=False, help="With json, one object a line."),
+    ] = "text",
 ) -> None:
     """Run the proxy."""
     from callmend.core.ports import StoreError
@@ -39,7 +43,16 @@ def serve(
     from callmend.server.config import Options, SettingsError
     from callmend.server.start import start
 
-    options = Options(upstream=upstream, policy=policy, config=config, store=store, host=host, port=port, shadow=shadow)
+    options = Options(
+        upstream=upstream,
+        policy=policy,
+        config=config,
+        store=store,
+        host=host,
+        port=port,
+        shadow=shadow,
+        log_format=log_format,
+    )
     try:
         start(options, workers)
     except (SettingsError, PolicyError, StoreError) as error:

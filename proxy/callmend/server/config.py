@@ -11,6 +11,9 @@ from callmend.store import Retention
 from callmend.upstream.http import is_loopback
 
 MIB = 1024 * 1024
+# How the audit record names an answer that no named approver gave.
+ADMIN = "admin token"
+LINK = "signed link"
 
 
 class SettingsError(Exception):
@@ -26,6 +29,13 @@ def upstream_url(url: str) -> str:
     if parsed.path.rstrip("/").endswith(("/chat/completions", "/responses", "/messages")):
         raise ValueError("expected the base URL, which usually ends in /v1, and not the URL of one route")
     return url
+
+
+def _public_url(url: str) -> str:
+    parsed = URL(url)
+    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.user or parsed.query or parsed.fragment:
+        raise ValueError("expected the URL at which approvers reach callmend, such as https://callmend.example.com")
+    return str(parsed).rstrip("/")
 
 
 def _is_set(variable: str) -> str:
@@ -79,6 +89,19 @@ class CallerConfig(_Section):
         return self
 
 
+class ApproverConfig(_Section):
+    name: str = Field(min_length=1, max_length=100)
+    token_env: Variable
+    callers: Patterns | None = Field(default=None, min_length=1)
+    attributes: dict[str, Any] = {}  # each has one value, or a list of them
+
+    @model_validator(mode="after")
+    def _cannot_pass_for_another(self) -> Self:
+        if self.name.endswith(")") or self.name in (ADMIN, LINK):
+            raise ValueError(f"the record keeps {ADMIN!r}, {LINK!r} and names that end in brackets for other answers")
+        return self
+
+
 class Approvals(_Section):
     wait: Seconds = Field(default=120, ge=0)
     expire: Seconds = Field(default=3600, gt=0, le=24 * 3600)  # a write is remembered for a day
@@ -101,7 +124,9 @@ class Limits(_Section):
 class Config(_Section):
     upstreams: list[UpstreamConfig] = []
     callers: list[CallerConfig] = []
+    approvers: list[ApproverConfig] = []
     approvals: Approvals = Approvals()
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
     audit: Audit = Audit()
     limits: Limits = Limits()
     hosts: Patterns = []
@@ -113,6 +138,30 @@ class Config(_Section):
             raise ValueError("two callers have the same key")
         return self
 
+    @model_validator(mode="after")
+    def _each_token_has_one_holder(self) -> Self:
+        holders = {secret(caller.key_env): f"caller {caller.name!r}" for caller in self.callers}
+        holders[os.environ.get("CALLMEND_ADMIN_TOKEN", "").strip()] = "CALLMEND_ADMIN_TOKEN"
+        for approver in self.approvers:
+            token = secret(approver.token_env)
+            if token in holders:
+                raise ValueError(f"approver {approver.name!r} has the same token as {holders[token]}")
+            holders[token] = f"approver {approver.name!r}"
+        return self
+
+    @model_validator(mode="after")
+    def _approvers_name_what_exists(self) -> Self:
+        callers = {caller.name for caller in self.callers}
+        attributes = {name for caller in self.callers for name in (*caller.attributes, *caller.headers)}
+        for approver in self.approvers:
+            if unknown := set(approver.callers or ()) - callers:
+                raise ValueError(
+                    f"approver {approver.name!r} is limited to {min(unknown)!r}, which is not in `callers`"
+                )
+            if unknown := approver.attributes.keys() - attributes:
+                raise ValueError(f"approver {approver.name!r} is limited by {min(unknown)!r}, which no caller has")
+        return self
+
 
 class Options(_Section):
     upstream: str | None = None
@@ -122,7 +171,14 @@ class Options(_Section):
     host: str = "127.0.0.1"
     port: int = 8787
     shadow: bool = False
+    log_format: Literal["text", "json"] = "text"
     instance: str = Field(default_factory=lambda: os.urandom(6).hex())  # shared by the workers of one server
+
+    @property
+    def address(self) -> URL:
+        """Where this machine reaches the server."""
+        host = "127.0.0.1" if self.host == "0.0.0.0" else self.host
+        return URL.build(scheme="http", host=host, port=self.port)
 
     def load(self) -> Config:
         """Raises PolicyError for a fault in the file, and SettingsError for one in the flags."""

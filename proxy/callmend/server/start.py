@@ -1,34 +1,41 @@
 """Starts the server, once everything that could be wrong with its settings has been found."""
 
 import asyncio
+import logging
 import socket
 import sys
 from contextlib import suppress
 
 from yarl import URL
 
+from callmend.observe.logs import configure_logging
 from callmend.server.admin.token import OFF, admin_token, given_token
 from callmend.server.config import Config, Options, SettingsError
 from callmend.server.reloading import load
 from callmend.server.runtime import Runtime, running
 from callmend.server.supervisor import supervise
 from callmend.server.upstreams import ANTHROPIC, OPENAI, check_installed
-from callmend.server.worker import configure_logging, work
+from callmend.server.worker import work
 from callmend.upstream.http import is_loopback
 
 
 def start(options: Options, workers: int = 1) -> None:
     """Raises SettingsError, PolicyError or StoreError."""
-    configure_logging()
+    configure_logging(options.log_format)
     config = options.load()
     check_installed(config)
     loaded = load(options, config)
     _allow_many_connections()
     listener = _listen(options)
+    options = options.model_copy(update={"port": listener.getsockname()[1]})  # the one that port 0 stood for
 
     async def greet(runtime: Runtime) -> None:
         token = await admin_token(runtime.store)
-        print(*_greeting(options, config, listener.getsockname()[1], token), sep="\n", flush=True)
+        greeting = "\n".join(_greeting(options, config, token))
+        if options.log_format == "json":
+            logging.getLogger("callmend").info("%s", greeting)
+        else:
+            print(greeting, flush=True)
 
     async def try_once() -> None:
         async with running(options, config, loaded) as runtime:
@@ -61,8 +68,8 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))
 
 
-def _greeting(options: Options, config: Config, port: int, token: str | None) -> list[str]:
-    address = URL.build(scheme="http", host="127.0.0.1" if options.host == "0.0.0.0" else options.host, port=port)
+def _greeting(options: Options, config: Config, token: str | None) -> list[str]:
+    address = options.address
     urls = [URL(upstream.url).with_query(None) for upstream in config.upstreams if upstream.url]
     names = [*map(str, urls), *["LiteLLM"] * any(upstream.litellm for upstream in config.upstreams)]
     lines = [
@@ -73,7 +80,7 @@ def _greeting(options: Options, config: Config, port: int, token: str | None) ->
         f"  Dashboard  {_dashboard(address, token)}",
         f"  Clients    export OPENAI_BASE_URL={address}/v1 ANTHROPIC_BASE_URL={address}",
     ]
-    if any(url.port == port and (is_loopback(url.host or "") or url.host == options.host) for url in urls):
+    if any(url.port == options.port and (is_loopback(url.host or "") or url.host == options.host) for url in urls):
         lines.append("The upstream is callmend itself, so requests will fail. Set --upstream to the model's server.")
     return lines
 

@@ -12,10 +12,11 @@ import time
 from multiprocessing.process import BaseProcess
 
 from callmend.core.ports import StoreError
+from callmend.observe.logs import configure_logging
 from callmend.policy import PolicyError
 from callmend.server.config import Config, Options, SettingsError
 from callmend.server.reloading import load
-from callmend.server.worker import configure_logging, work
+from callmend.server.worker import work
 
 log = logging.getLogger("callmend")
 
@@ -80,7 +81,7 @@ def supervise(options: Options, config: Config, listener: socket.socket, count: 
 
 
 def _work(options: Options, config: Config, listener: socket.socket) -> None:
-    configure_logging()
+    configure_logging(options.log_format)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         work(options, config, load(options, config), listener)

@@ -2,10 +2,8 @@
 
 import asyncio
 import gc
-import logging
 import signal
 import socket
-import sys
 from collections.abc import Awaitable, Callable
 
 import uvicorn
@@ -16,11 +14,6 @@ from callmend.server.reloading import Loaded
 from callmend.server.runtime import Runtime, running
 
 Ready = Callable[[Runtime], Awaitable[None]]
-
-
-def configure_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)-7s %(message)s", stream=sys.stderr)
-    logging.getLogger("callmend").setLevel(logging.INFO)
 
 
 def work(options: Options, config: Config, loaded: Loaded, listener: socket.socket, ready: Ready | None = None) -> None:
