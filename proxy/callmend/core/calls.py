@@ -27,6 +27,7 @@ class Shaping:
     split: Mapping[str, str] = field(default_factory=dict)  # argument -> separator
     unknown: Literal["reask", "drop", "keep"] = "reask"
     injected: frozenset[str] = frozenset()  # discarded, in any spelling, when the model sends them
+    text_calls: bool = True  # False leaves a call to this tool in the text, if the model wrote it there
 
 
 @dataclass(frozen=True, slots=True, eq=False)
