@@ -111,7 +111,7 @@ async def queries(store, location):
     await timed("count", store.count())
     await timed("first of a stream", anext(store.stream()))
     for days in (1, 8, 30):
-        await timed(f"totals of {days} d", store.totals(now - days * DAY))
+        await timed(f"totals of {days} d", store.totals(Filter(since=now - days * DAY)))
     program = Path(sysconfig.get_path("scripts"), "callmend")
     for command in ("stats", "stats --since 30d", "log", "log --json", "log --user absent"):
         words = [program, *command.split(), "--store", location]

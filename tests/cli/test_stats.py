@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from callmend.cli.main import app
 from callmend.core.calls import Repair
 from callmend.core.events import Reask
-from callmend.store.totals import tally
+from callmend.store.records import pack_reask
 from tests.support.entries import entry, fill
 
 
@@ -25,7 +25,7 @@ def location(tmp_path):
         entry(outcome="repaired", repairs=(Repair("number"), Repair("number"))),
         entry(outcome="reasked", reason="required"),
         entry(outcome="rejected", tool="[red]:x:\x1b[2J", reason="limit"),
-        tallies=[tally(reask, "small")],
+        tallies=[pack_reask(reask)],
     )
 
 
@@ -35,7 +35,7 @@ def location(tmp_path):
         ("", "valid 1 25.0% ##########"),
         ("", "search 3 1 1 1 0 0"),
         ("", "small 4 1 1 1 1 0"),
-        ("", "number search 2"),
+        ("", "number search 1"),
         ("", "required search 1"),
         ("", r"limit [red]:x:\x1b[2J 1"),
         ("", "small 1 0 0 0 1,234"),

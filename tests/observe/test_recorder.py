@@ -42,7 +42,7 @@ async def test_counters_totals_and_entries_agree(store):
         recorder.record(entry(outcome=OUTCOMES[n % 7 % 5]))
     recorder.reasked(Reask(at=time.time(), request="r", model="small", result="text", input_tokens=9))
     await asyncio.gather(recorder.flush(), recorder.flush())
-    totals, stored = await store.totals(0), Counter([record.entry.outcome async for record in store.stream()])
+    totals, stored = await store.totals(), Counter([record.entry.outcome async for record in store.stream()])
     assert stored == totals.outcomes == {o: counted(recorder, "callmend_tool_calls_total", outcome=o) for o in OUTCOMES}
     assert stored.total() == 1234
     assert totals.tokens["small"].total() == counted(recorder, "callmend_reask_tokens_total") == 9
@@ -81,7 +81,7 @@ async def test_a_write_cut_short_by_shutdown_is_finished_and_counted_once(store)
     await asyncio.sleep(0)
     writing.cancel()
     await recorder.flush()
-    totals = await store.totals(0)
+    totals = await store.totals()
     assert (totals.outcomes["valid"], totals.reasks) == (1, {"small": {"text": 1}})
 
 

@@ -11,8 +11,9 @@ from callmend.core.calls import Problem, Repair
 from callmend.core.events import Reask
 from callmend.jsontext import dumps
 from callmend.store import Filter
-from callmend.store.records import MAX_FIELD_BYTES, MAX_SCHEMA_BYTES
-from callmend.store.totals import MAX_ROWS, NOT_OFFERED, OTHER, Span, tally
+from callmend.store.records import MAX_FIELD_BYTES, MAX_SCHEMA_BYTES, pack_reask
+from callmend.store.rows import NOT_OFFERED
+from callmend.store.totals import MAX_ROWS, OTHER
 from tests.support.entries import add, entry
 
 HOUR, DAY = 3600, 86400
@@ -44,7 +45,9 @@ async def test_an_entry_comes_back_as_it_was(store, fields):
     await add(store, written)
     record = await store.entry(written.id)
     assert (record.entry, record.cut) == (written, ())
-    assert await store.latest(Filter(tool=written.tool, model=written.model, user=written.user)) == [record]
+    assert await store.latest(Filter(tool=written.tool, made_up=True, model=written.model, user=written.user)) == [
+        record
+    ]
     assert await store.entry("absent\ud800") is None
 
 
@@ -80,7 +83,7 @@ async def test_the_newest_copy_wins_in_any_order_and_counts_once(store, together
         for batch in [copies] if together else zip(copies):
             await add(store, *batch)
     assert [record.entry.execution for record in await store.latest()] == ["ok"] * 24
-    assert (await store.totals(0)).tools == {"search": {"valid": 24}}
+    assert (await store.totals()).tools == {"search": {"valid": 24}}
 
 
 @pytest.mark.parametrize("end", ["ok", "error", "skipped", "unknown"])
@@ -130,14 +133,14 @@ async def test_totals(store):
         entry(tool="serch", offered=False, outcome="reasked", problems=(Problem("unknown_tool", "", "", ""),)),
     )
     reask = Reask(at=time.time(), request="r", model="small", result="corrected", input_tokens=70, output_tokens=5)
-    counted = tally(reask, "small")
-    await store.append([counted, tally(replace(reask, input_tokens=10**30), "small")])
+    counted = pack_reask(reask)
+    await store.append([counted, pack_reask(replace(reask, input_tokens=10**30))])
     await store.append([counted])
-    totals = await store.totals(time.time() - HOUR)
+    totals = await store.totals(Filter(since=time.time() - HOUR))
     assert totals.outcomes == {"valid": 1, "repaired": 1, "reasked": 1, "rejected": 1, "withheld": 0}
     assert next(iter(totals.tools.items())) == ("search", {"valid": 1, "repaired": 1})
     assert totals.models == {"small": {"valid": 1, "repaired": 1, "reasked": 1}, "large": {"rejected": 1}}
-    assert totals.repairs == {"search": {"number": 2, "fence": 1}}
+    assert totals.repairs == {"search": {"number": 1, "fence": 1}}
     assert totals.problems == {NOT_OFFERED: {"unknown_tool": 1}}
     assert totals.rejections == {"mail": {"rule": 1}}
     assert (totals.reasks, totals.tokens) == ({"small": {"corrected": 2}}, {"small": {"input": 70, "output": 10}})
@@ -148,11 +151,11 @@ async def test_every_period_counts_what_lies_in_it(store):
     times = [now - 1.05**n for n in range(300)]  # back to 25 days
     await add(store, *(entry(at=at) for at in times))
     for seconds, step in [(0, 60), (600, 60), (3 * HOUR, 60), (DAY, HOUR), (7 * DAY, HOUR), (20 * DAY, DAY)]:
-        totals = await store.totals(now - seconds)
+        totals = await store.totals(Filter(since=now - seconds))
         assert (totals.step, totals.since) == (step, (now - seconds) // step * step)
         for start, outcomes in totals.series.items():
-            assert outcomes.total() == sum(start <= at < start + step for at in times)
-        expected = sum(at >= totals.since for at in times)
+            assert outcomes.total() == sum(max(start, now - seconds) <= at < start + step for at in times)
+        expected = sum(at >= now - seconds for at in times)
         assert totals.outcomes["valid"] == sum(row.total() for row in totals.tools.values()) == expected
 
 
@@ -161,9 +164,8 @@ async def test_totals_stay_bounded_under_new_names(store, days):
     now = time.time()
     await add(store, *(entry(at=now - n % days * DAY, model=f"{n}" + "x" * 500) for n in range(3 * MAX_ROWS)))
     await add(store, entry(at=now, tool="late"))
-    totals = await store.totals(0)
+    totals = await store.totals()
     assert len(totals.models) <= MAX_ROWS + 1
-    assert len(await store._counts([Span("models", range(totals.since, int(now) + 1, DAY))])) < 1.1 * MAX_ROWS * days
     assert max(map(len, totals.models)) == 200
     assert next(iter(totals.models)) == OTHER
     assert sum(row.total() for row in totals.models.values()) == 3 * MAX_ROWS + 1
@@ -178,14 +180,14 @@ async def test_pruning_by_size_keeps_the_newest_with_their_schemas(location, ope
     kept = [(record.entry.id, record.entry.schema) async for record in store.stream()]
     assert kept == [(str(n), {"maximum": n % 7}) for n in range(2490, 2500)]
     assert await store.entry("0") is None
-    assert (await store.totals(0)).outcomes["valid"] == 2500
+    assert (await store.totals()).outcomes["valid"] == 2500
 
 
 async def test_pruning_by_age_never_gives_a_position_out_again(location, opened):
     store = await opened(location, seconds=DAY)
     await add(store, entry(at=time.time() - 3 * DAY))
     await store.prune()
-    assert (await store.count(), await store.head(), (await store.totals(0)).tools) == (0, 1, {})
+    assert (await store.count(), await store.head(), (await store.totals()).tools) == (0, 1, {})
     await add(store, entry(id="new"))
     await store.prune()
     assert ids((await store.following(1))[0]) == ["new"]

@@ -86,13 +86,15 @@ EXPECTED = AuditEntry(
 
 
 async def check(store):
-    assert await store.scan("approval") == {"approval:1": b"\x00\xff"}
+    assert await store.keys("approval:") == ["approval:1"]
+    assert await store.get("approval:1") == [b"\x00\xff"]
     assert await store.commit([], [Take("limit", 1, 60)]) is not None
     await add(store, entry(id="e1", execution="unknown"), entry(id="e2"))
     assert await store.latest(Filter(user="ann", request="r1", since=1)) == [Record(7, EXPECTED, ("result",))]
     assert (await store.entry("e2")).seq == 8
-    totals = await store.totals(0)
-    assert (totals.outcomes["repaired"], totals.repairs) == (5, {"refund": {"number": 6}})
+    totals = await store.totals()
+    assert (totals.outcomes["repaired"], totals.removed) == (6, 5)  # the totals are of another day than the entry
+    assert totals.repairs == {"refund": {"number": 6}, "(not offered)": {"number": 1}}
 
 
 async def test_sqlite(tmp_path, opened):

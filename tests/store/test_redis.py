@@ -44,7 +44,7 @@ async def test_only_the_first_call_waits_for_a_silent_redis(server, opened, monk
             await store.put("k", b"1", 60)
     await asyncio.sleep(0.3)
     server.thaw()
-    await store._link._probe
+    await store.backend._link._silent
     assert await store.get("k") == [None]
 
 
@@ -103,7 +103,7 @@ async def test_the_start_names_settings_that_put_writes_at_risk(tmp_path, opened
 
 @pytest.mark.parametrize(
     ("command", "cause"),
-    [(("SET", "2"), "has format 2.*Upgrade"), (("SET", "wide"), "another program"), (("SADD", "1"), "another program")],
+    [(("SET", "3"), "has format 3.*Upgrade"), (("SET", "wide"), "another program"), (("SADD", "1"), "another program")],
 )
 async def test_a_newer_or_foreign_store_is_refused_and_left_untouched(server, opened, command, cause):
     running = await opened(server.url)
@@ -141,7 +141,7 @@ async def test_a_full_redis_refuses_the_whole_commit(server, opened):
         client.config_set("maxmemory", 1)
     with pytest.raises(StoreError, match="unavailable"):
         await store.commit([Swap("approval:1", b"approved", None, 0)], entries=[entry()])
-    assert await store.scan("approval") == {"approval:1": b"approved"}
+    assert await store.get("approval:1") == [b"approved"]
 
 
 async def test_pruning_leaves_no_key_behind(server, opened):

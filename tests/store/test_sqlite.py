@@ -58,9 +58,9 @@ async def test_only_a_commit_waits_for_the_disk(tmp_path, opened):
         return db.execute("PRAGMA synchronous").fetchone()[0]
 
     await store.commit([Swap("k", None, b"1", 60)])
-    assert await store._writer.run(synchronous) == 2  # FULL
+    assert await store.backend._writer.run(synchronous) == 2  # FULL
     await add(store, entry())
-    assert await store._writer.run(synchronous) == 1  # NORMAL
+    assert await store.backend._writer.run(synchronous) == 1  # NORMAL
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the state folder is moved with XDG_STATE_HOME")
@@ -81,7 +81,7 @@ async def test_an_empty_file_is_adopted_and_closed_to_others(tmp_path, opened):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("newer.db", "has format 2.*Upgrade"),
+        ("newer.db", "has format 3.*Upgrade"),
         ("foreign.db", "another program's database"),
         ("notes.txt", "not a database"),
         (".", "is a folder"),
@@ -91,7 +91,7 @@ async def test_an_empty_file_is_adopted_and_closed_to_others(tmp_path, opened):
 )
 async def test_what_is_not_our_store_is_refused_and_left_untouched(tmp_path, name, cause):
     await (await open_store(str(tmp_path / "newer.db"))).close()
-    sql(tmp_path / "newer.db", "PRAGMA user_version = 2")
+    sql(tmp_path / "newer.db", "PRAGMA user_version = 3")
     sql(tmp_path / "foreign.db", "CREATE TABLE orders (id)")
     (tmp_path / "notes.txt").write_text("Buy milk.\n" * 100)
     before = contents(tmp_path)
@@ -130,7 +130,7 @@ async def test_pruning_leaves_no_row_behind(tmp_path, opened):
     assert sql(store.location, "SELECT count(*) FROM schemas") == [(1,)]
     await asyncio.sleep(0.02)
     await store.prune()
-    for table in ("state", "takes", "entries", "schemas", "totals"):
+    for table in ("state", "takes", "entries", "schemas", "blocks"):
         assert sql(store.location, f"SELECT count(*) FROM {table}") == [(0,)], table
 
 

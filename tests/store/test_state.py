@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from decimal import Decimal
 
 import pytest
 
@@ -32,15 +33,8 @@ async def test_values_expire(store):
     await store.put("approval:c", b"2", -1)
     await asyncio.sleep(0.05)
     assert await store.get("approval:a", "approval:b", "approval:c") == [None] * 3
-    assert await store.scan("approval") == {}
+    assert await store.keys("approval:") == []
     assert await store.commit([Swap("approval:a", None, b"again", 60)]) is None
-
-
-async def test_scan_sees_its_group_alone(store):
-    for key in ("approval:1", "approval:2", "approvals:3", "approval", "memory:4"):
-        await store.put(key, b"v", 60)
-    await store.commit([Swap("approval:2", b"v", None, 0), Swap("approval:5", None, b"", 60)])
-    assert await store.scan("approval") == {"approval:1": b"v", "approval:5": b""}
 
 
 @pytest.mark.parametrize(
@@ -97,3 +91,57 @@ async def test_racing_replicas_get_exactly_what_there_is(location, opened):
     uses = await asyncio.gather(*(stores[n % 3].commit([use]) for n in range(51)))
     takes = await asyncio.gather(*(stores[n % 3].commit([], [Take("limit", 7, 60)]) for n in range(51)))
     assert (uses.count(None), takes.count(None)) == (1, 7)
+
+
+@pytest.mark.parametrize("group", ["approval", "waiting", "turn", "t[u]*?\\"])
+async def test_keys_lists_the_live_keys_under_a_prefix(store, group):
+    for key in ("a:2", "a:1", "a:é", "ab", "b:1"):
+        await store.put(f"{group}:{key}", b"", 60)
+    await store.put(f"{group}s:a:3", b"", 60)
+    await store.put(f"{group}:a:expired", b"", 0.01)
+    await store.commit([Swap(f"{group}:a:2", b"", None, 0)])
+    await asyncio.sleep(0.02)
+    assert await store.keys(f"{group}:a:") == [f"{group}:a:1", f"{group}:a:é"]
+    assert len(await store.keys(f"{group}:")) == 4
+
+
+async def test_thousands_of_keys_at_once(store):
+    keys = [f"approval:{number:05}" for number in range(9000)]
+    await store.commit([Swap(key, None, key.encode(), 60) for key in keys])
+    assert await store.keys("approval:") == keys
+    assert await store.get(*keys) == await store.peek(*keys) == [key.encode() for key in keys]
+
+
+@pytest.mark.parametrize(
+    ("most", "amounts", "one_too_many"),
+    [
+        ("0.3", ["0.1", "0.2", "0"], "1e-30"),
+        ("500", ["1", "498.99", "0.01"], "1e-999999"),
+        ("9007199254740993.5", ["9007199254740992", "1", "0.5"], "0.0001"),
+        ("1", ["0.999999999999999999999999999999", "1e-30"], "1e-30"),
+        ("5", [], "1e999999"),
+        ("5", [], "-1"),
+        ("5", [], "NaN"),
+    ],
+)
+async def test_sums_are_exact(store, most, amounts, one_too_many):
+    for amount in amounts:
+        assert await store.commit([], [Take("sum", Decimal(most), 60, Decimal(amount))]) is None
+    last = Take("sum", Decimal(most), 60, Decimal(one_too_many))
+    assert await store.commit([], [last]) is last
+
+
+@pytest.mark.parametrize("amount", [Decimal(1), Decimal("0.75")])
+async def test_what_is_given_back_can_be_taken_once_more(store, amount):
+    first, second, third, fourth = (Take("limit", 2 * amount, 60, amount) for _ in range(4))
+    assert await store.commit([], [first, second, third]) is third
+    assert await store.commit([], [first, second]) is None
+    await store.give_back([first, first, third])
+    assert await store.commit([], [third]) is None
+    assert await store.commit([], [fourth]) is fourth
+
+
+async def test_an_amount_comes_free_when_it_leaves_the_window(store):
+    assert await store.commit([], [Take("sum", 10, 60, Decimal("9.5"))]) is None
+    await asyncio.sleep(0.05)
+    assert await store.commit([], [Take("sum", 10, 0.02, Decimal("9.5"))]) is None

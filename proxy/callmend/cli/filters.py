@@ -1,5 +1,6 @@
 """The options that choose among recorded calls."""
 
+import math
 import re
 import time
 from datetime import datetime
@@ -31,7 +32,8 @@ def chosen(outcome: str | None, since: str | None, **names: str | None) -> "Filt
     outcome = outcome and outcome.lower()
     if outcome is not None and outcome not in COLOURS:
         fail(f"--outcome must be one of: {', '.join(COLOURS)}.")
-    return Filter(outcome=outcome, since=moment(since) if since else 0.0, **names)
+    start = moment(since) if since else 0.0
+    return Filter(outcome=outcome, since=start, until=math.inf, made_up=True, **names)
 
 
 def moment(since: str) -> float:

@@ -26,11 +26,12 @@ def stats(
 ) -> None:
     """Show how many calls were valid, repaired, re-asked and rejected, by tool and by model."""
     from callmend.observe.terminal import printable_json
+    from callmend.store import Filter
 
     start = moment(since)
 
     async def print_totals(opened: "Store") -> None:
-        totals = await opened.totals(start)
+        totals = await opened.totals(Filter(since=start))
         if as_json:
             typer.echo(printable_json(totals))
         elif any(totals.outcomes.values()):

@@ -1,7 +1,9 @@
 """What a turn needs from the store."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Protocol
 
 from callmend.core.events import AuditEntry
@@ -23,17 +25,28 @@ class Swap:
 
 @dataclass(frozen=True, slots=True)
 class Take:
-    """Uses one of the `count` places that `key` has in any `seconds`."""
+    """Adds `amount` to what `key` has taken in the last `seconds`, provided that the sum stays within `count`.
+
+    Sums are exact to 30 digits on either side of the point. An amount is not negative.
+    """
 
     key: str
-    count: int
+    count: int | Decimal
     seconds: float
+    amount: Decimal = Decimal(1)
+    token: str = field(default_factory=lambda: os.urandom(8).hex())  # tells it from other takes
 
 
 class State(Protocol):
     """Expiring values, shared by every worker and replica. Each method raises StoreError promptly in an outage."""
 
     async def get(self, *keys: str) -> list[bytes | None]: ...
+
+    async def peek(self, *keys: str) -> list[bytes | None]:
+        """As `get`, for values that a request can do without. Raises StoreError sooner than wait for a slow store."""
+
+    async def keys(self, prefix: str) -> list[str]:
+        """The live keys that start with `prefix`, sorted. Quick only under `approval:` and `waiting:`."""
 
     async def put(self, key: str, value: bytes, seconds: float) -> None: ...
 
@@ -47,3 +60,6 @@ class State(Protocol):
         self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[AuditEntry] = ()
     ) -> Swap | Take | None:
         """Does all of it durably, audit entries included, or none of it. Returns the first step that cannot be done."""
+
+    async def give_back(self, takes: Sequence[Take]) -> None:
+        """Undoes takes whose calls were not delivered after all. One that is not held is ignored."""

@@ -21,7 +21,7 @@ async def tour(stage: Stage, screen: Screen) -> None:
         for title, scene in scenes.items():
             number += 1
             await _play(f"{number}. {title}", scene, stage, screen)
-    totals = await stage.runtime.store.totals(0)
+    totals = await stage.runtime.store.totals()
     screen.heading(f"Totals of {sum(totals.outcomes.values())} calls")
     screen.totals(totals)
     screen.facts(_NEXT)

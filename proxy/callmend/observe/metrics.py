@@ -8,7 +8,8 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from callmend.core.events import AuditEntry, Reask
 from callmend.observe.terminal import printable
-from callmend.store.totals import NOT_OFFERED, OTHER, reason
+from callmend.store.rows import NOT_OFFERED, reason
+from callmend.store.totals import OTHER
 
 MAX_TOOLS = 200
 MAX_MODELS = 50

@@ -11,8 +11,7 @@ from callmend.core.ports import StoreError
 from callmend.observe.line import log_line, simply_valid
 from callmend.observe.metrics import Metrics
 from callmend.store import Store
-from callmend.store.records import Packed, pack, searchable
-from callmend.store.totals import Tally, tally
+from callmend.store.records import Packed, pack, pack_reask
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ class Recorder:
     def __init__(self, store: Store) -> None:
         self.metrics = Metrics()
         self._store = store
-        self._queue: deque[Packed | Tally] = deque()
+        self._queue: deque[Packed] = deque()
         self._bytes = 0
         self._waiting = asyncio.Event()
         self._writing = asyncio.Lock()
@@ -49,7 +48,7 @@ class Recorder:
 
     def reasked(self, reask: Reask) -> None:
         _guarded(self.metrics.reask, reask)
-        _guarded(lambda event: self._enqueue(tally(event, searchable(event.model))), reask)
+        _guarded(lambda event: self._enqueue(pack_reask(event)), reask)
 
     async def run(self) -> None:
         """Writes batches and prunes the store until cancelled. Follow it with `close()`."""
@@ -78,7 +77,7 @@ class Recorder:
     async def close(self) -> None:
         """The last flush. The counters end with the process, so the log has what an outage keeps from being written."""
         await self.flush()
-        if lost := sum(isinstance(item, Packed) for item in self._queue):
+        if lost := sum(bool(item.body) for item in self._queue):
             log.error("Audit entries lost at shutdown, since the store is unavailable: %d.", lost)
             self.metrics.audit_lost(lost)
 
@@ -90,19 +89,19 @@ class Recorder:
             log.exception("An audit entry is lost, since it cannot be encoded.")
             self.metrics.audit_lost(1)
 
-    def _enqueue(self, item: Packed | Tally) -> None:
+    def _enqueue(self, item: Packed) -> None:
         size = _size(item)
         if len(self._queue) < MAX_QUEUED and self._bytes + size <= MAX_QUEUED_BYTES:
             self._queue.append(item)
             self._bytes += size
             self._waiting.set()
-        elif isinstance(item, Packed):
+        elif item.body:  # a re-ask has none
             self.metrics.audit_lost(1)
             if not self._overflowing:
                 log.error("The audit queue is full. New entries are lost, and counted in callmend_audit_lost_total.")
             self._overflowing = True
 
-    def _batch(self) -> list[Packed | Tally]:
+    def _batch(self) -> list[Packed]:
         batch, size = [], 0
         for item in self._queue:
             batch.append(item)
@@ -111,7 +110,7 @@ class Recorder:
                 break
         return batch
 
-    async def _write(self, batch: list[Packed | Tally]) -> bool:
+    async def _write(self, batch: list[Packed]) -> bool:
         """False when the batch should be tried again."""
         try:
             await self._store.append(batch)
@@ -122,7 +121,7 @@ class Recorder:
             return False
         except Exception:  # would fail again, and hold up every entry behind it
             log.exception("A batch of audit entries is lost.")
-            self.metrics.audit_lost(sum(isinstance(item, Packed) for item in batch))
+            self.metrics.audit_lost(sum(bool(item.body) for item in batch))
         else:
             if self._failing:
                 log.info("The store takes audit entries again.")
@@ -138,8 +137,8 @@ class Recorder:
             await asyncio.sleep(PRUNE_SECONDS)
 
 
-def _size(item: Packed | Tally) -> int:
-    return len(item.body) + len(item.schema) if isinstance(item, Packed) else 0
+def _size(item: Packed) -> int:
+    return len(item.body) + len(item.schema)
 
 
 def _log(entry: AuditEntry) -> None:

@@ -1,33 +1,56 @@
 """All that callmend keeps: expiring state and the audit record, on SQLite or Redis."""
 
+import logging
 from pathlib import Path
 
 from callmend.core.ports import StoreError
-from callmend.store.base import DEFAULT_RETENTION, Filter, Retention, Store
+from callmend.store.backend import Backend, Unreachable
+from callmend.store.filters import Filter
+from callmend.store.pruning import Retention
 from callmend.store.records import Record
+from callmend.store.store import Store
 from callmend.store.totals import Totals
 
 __all__ = ["Filter", "Record", "Retention", "Store", "Totals", "open_store"]
+
+DEFAULT_RETENTION = Retention()
+
+log = logging.getLogger("callmend")
 
 
 async def open_store(location: str | None, retention: Retention = DEFAULT_RETENTION, *, create: bool = True) -> Store:
     """Opens a SQLite file, a Redis URL or, with no location, a file in the user's state folder.
 
-    Commands that only visit a server's store pass `create=False`, so that a mistyped location is an error.
+    Commands that only visit a server's store pass `create=False`. Then a mistyped location is an error, and a store of
+    an older format is read as it is.
     """
+    store = Store(await _open_backend(location, create), retention, serving=create)
+    try:
+        if create:
+            await store.upgrade()
+        await store.backend.start(serving=create)
+    except StoreError as error:
+        if not (create and isinstance(error, Unreachable)):
+            await store.close()
+            raise
+        log.warning("%s Calls that need it are withheld until it is back.", error)
+    return store
+
+
+async def _open_backend(location: str | None, create: bool) -> Backend:
     scheme, is_url, _ = (location or "").partition("://")
     if location and is_url and scheme.lower() in ("redis", "rediss", "unix"):
-        from callmend.store.redis import RedisStore
+        from callmend.store.redis import RedisBackend
 
-        return await RedisStore.open(location, retention, create)
+        return RedisBackend(location)
     if is_url or location == ":memory:":
         raise StoreError("The store must be the path of a SQLite file, or a redis://, rediss:// or unix:// URL.")
 
-    from callmend.store.sqlite import SqliteStore
+    from callmend.store.sqlite import SqliteBackend
 
     if location:
-        return await SqliteStore.open(Path(location), retention, create)
-    return await SqliteStore.open(_default_path(), retention, create=True)
+        return await SqliteBackend.open(Path(location), create)
+    return await SqliteBackend.open(_default_path(), create=True)
 
 
 def _default_path() -> Path:

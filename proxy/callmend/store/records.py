@@ -1,23 +1,22 @@
 """An audit entry as it is stored: a JSON object, with the tool's schema kept apart under its hash."""
 
 import hashlib
+import os
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 from callmend.core.calls import Problem, Repair
-from callmend.core.events import AuditEntry
+from callmend.core.events import AuditEntry, Reask
 from callmend.jsontext import Json, JsonObject, as_text, dumps, loads
-from callmend.store.totals import Fact, facts
+from callmend.store.fields import MEMBERS, PROBLEM_MEMBERS, REPAIR_MEMBERS
+from callmend.store.rows import call_row, encode_row, reask_row
 
-SEARCHABLE = ("outcome", "tool", "model", "caller", "user", "request")
 MAX_FIELD_BYTES = 32 * 1024
 MAX_SCHEMA_BYTES = 256 * 1024
-
-# A field that is empty by default is left out while it is empty. These names are part of the stored format.
-_DEFAULTS: JsonObject = {field.name: field.default for field in fields(AuditEntry) if field.name != "schema"}
-_DEFAULTS["attributes"] = {}
+_LARGE_ARGUMENTS = 1000  # characters; looking for a second copy of less costs more than it saves
+_FLOATS = [name for name, absent in MEMBERS.items() if isinstance(absent, float) or name == "at"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,51 +34,92 @@ class Record:
 
 
 class Packed(NamedTuple):
-    """An entry that is ready to be written, and no longer shares anything with the request."""
+    """An entry that is ready to be written, and no longer shares anything with the request.
+
+    A re-ask is stored in the same way, as a row with an empty body.
+    """
 
     id: str
     at: float
     stage: int
-    values: tuple[str | None, ...]  # of the SEARCHABLE fields
+    row: bytes
     body: bytes
     schema_id: str
     schema: bytes
-    facts: list[Fact]
 
 
 def pack(entry: AuditEntry) -> Packed:
-    members = {name: value for name, unset in _DEFAULTS.items() if (value := getattr(entry, name)) or value != unset}
+    members = {name: value for name, absent in MEMBERS.items() if (value := getattr(entry, name)) != absent}
+    if entry.repairs:
+        members["repairs"] = tuple(_members_of(repair, REPAIR_MEMBERS) for repair in entry.repairs)
+    if entry.problems:
+        members["problems"] = tuple(_members_of(problem, PROBLEM_MEMBERS) for problem in entry.problems)
     body = dumps(members)
-    schema = b"" if entry.schema is None else dumps(entry.schema)
-    if len(body) > MAX_FIELD_BYTES or len(schema) > MAX_SCHEMA_BYTES:
+
+    cut = []
+    if len(body) > MAX_FIELD_BYTES:
         cut = [name for name, value in members.items() if len(dumps(value)) > MAX_FIELD_BYTES]
         members |= {name: _shortened(members[name]) for name in cut}
-        if len(schema) > MAX_SCHEMA_BYTES:
-            schema, cut = b"", [*cut, "schema"]
-        body = dumps({**members, "cut": cut})
-    tool, model = searchable(entry.tool), searchable(entry.model)
-    user = entry.user and searchable(entry.user)
-    values = (entry.outcome, tool, model, searchable(entry.caller), user, searchable(entry.request))
-    schema_id = hashlib.sha256(schema).hexdigest()[:32] if schema else ""
-    return Packed(entry.id, entry.at, _stage(entry), values, body, schema_id, schema, facts(entry, tool, model))
+    changes: JsonObject = {}
+    if entry.arguments and len(entry.raw) > _LARGE_ARGUMENTS and not {"raw", "arguments"} & set(cut):
+        changes = _without_copies(entry.raw, entry.arguments)
+
+    schema = b""
+    schema_id = ""
+    if entry.schema is not None:
+        schema = dumps(entry.schema)
+    if len(schema) > MAX_SCHEMA_BYTES:
+        schema = b""
+        cut.append("schema")
+    if schema:
+        schema_id = hashlib.sha256(schema).hexdigest()[:32]
+
+    if cut:
+        changes["cut"] = cut
+    if changes:
+        body = dumps(members | changes)
+    row = encode_row(call_row(entry, len(body), schema_id[:8], len(schema)))
+    return Packed(entry.id, entry.at, _stage(entry), row, body, schema_id, schema)
+
+
+def pack_reask(reask: Reask) -> Packed:
+    row_id = f"{int(reask.at * 1000):012x}{os.urandom(6).hex()}"  # rises with time, as the ids of entries do
+    return Packed(row_id, reask.at, 0, encode_row(reask_row(reask, row_id)), b"", "", b"")
 
 
 def unpack(seq: int, body: bytes, schema: bytes | None) -> Record:
     stored = loads(body)
-    members = {name: stored[name] for name in _DEFAULTS if name in stored}
-    members["at"] = float(stored["at"])
-    members["answered"] = float(stored.get("answered", 0))
-    members["seconds"] = float(stored.get("seconds", 0))
-    members["repairs"] = tuple(Repair(r["rule"], r["path"], r["before"], r["after"]) for r in stored.get("repairs", ()))
-    members["problems"] = tuple(
-        Problem(p["code"], p["path"], p["expected"], p["got"]) for p in stored.get("problems", ())
-    )
-    return Record(seq, AuditEntry(**members, schema=_schema(schema) if schema else None), tuple(stored.get("cut", ())))
+    members = {name: value for name, value in stored.items() if name in MEMBERS}
+    for name in _FLOATS:
+        if name in members:
+            members[name] = float(members[name])
+    members["repairs"] = tuple(Repair(**repair) for repair in stored.get("repairs", ()))
+    members["problems"] = tuple(Problem(**problem) for problem in stored.get("problems", ()))
+    if "in_raw" in stored:
+        written = loads(stored["raw"].encode())
+        members["arguments"] |= {name: written[name] for name in stored["in_raw"]}
+    if schema:
+        members["schema"] = _schema(schema)
+    return Record(seq, AuditEntry(**members), tuple(stored.get("cut", ())))
 
 
-def searchable(text: str) -> str:
-    """As filters compare it: of bounded length, and with no half of a surrogate pair."""
-    return text[:200] if text.isascii() else text[:200].encode(errors="backslashreplace").decode()
+def _members_of(item: Repair | Problem, names: tuple[str, ...]) -> JsonObject:
+    return {name: getattr(item, name) for name in names}
+
+
+def _without_copies(raw: str, arguments: JsonObject) -> JsonObject:
+    """The members to change so that arguments that are just as the model wrote them are kept only in `raw`."""
+    try:
+        written = loads(raw.encode())
+    except ValueError:
+        return {}
+    if not isinstance(written, dict):
+        return {}
+    # Compared as JSON, since True == 1 in Python.
+    same = [name for name, value in arguments.items() if name in written and dumps(written[name]) == dumps(value)]
+    if not same:
+        return {}
+    return {"arguments": arguments | dict.fromkeys(same), "in_raw": same}
 
 
 @lru_cache(64)
@@ -88,10 +128,17 @@ def _schema(text: bytes) -> Json:
 
 
 def _stage(entry: AuditEntry) -> int:
-    """How far the call had come. Copies arrive in any order from replicas whose clocks differ, so this orders them."""
+    """How far the call had come. Copies arrive in any order from replicas whose clocks differ, so this orders them.
+
+    Of two copies at the same stage, the one that is written later wins.
+    """
+    if not entry.execution and entry.outcome == "withheld":
+        return 0
     if not entry.execution:
-        return 0 if entry.outcome == "withheld" else 1
-    return 2 if entry.execution == "unknown" and entry.result is None else 3
+        return 1
+    if entry.execution == "unknown" and entry.result is None:  # started, and not yet ended
+        return 2
+    return 3
 
 
 def _shortened(value: Json) -> Json:
@@ -99,10 +146,12 @@ def _shortened(value: Json) -> Json:
     if isinstance(value, dict):
         return {_clipped(key, 200): _clipped(item, 200) for key, item in islice(value.items(), 32)}
     if isinstance(value, tuple):
-        return [{part.name: _clipped(getattr(item, part.name), 200) for part in fields(item)} for item in value[:32]]
+        return [_shortened(item) for item in value[:32]]
     return _clipped(value, 8000)
 
 
 def _clipped(value: Json, length: int) -> Json:
     text = as_text(value)
-    return value if len(text) <= length else text[:length] + "…"
+    if len(text) <= length:
+        return value
+    return text[:length] + "…"

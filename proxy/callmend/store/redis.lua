@@ -1,159 +1,229 @@
--- Every operation on the Redis store but the reading of state, each of them atomic.
--- ARGV holds the format, the operation's name, its arguments as JSON, and then any values that are not text.
+-- Every operation on the Redis store that takes more than one command, each of them atomic.
 --
--- callmend:format                    the format's version
--- callmend:state:KEY                 a value, which expires
--- callmend:approvals                 set: the KEYs that start with "approval:"
--- callmend:takes:KEY                 sorted set: when each place was taken, in milliseconds
--- callmend:seq                       the last position given to an entry
--- callmend:entries                   hash: id -> "SEQ STAGE SCHEMA_ID BODY"
--- callmend:index                     sorted set by position: the JSON of what filters compare
--- callmend:schemas                   hash: id -> schema
--- callmend:schemas:used              sorted set: id, by the last position that uses it
--- callmend:totals:STEP:START:FACET   hash: "DETAIL<tab>NAME" -> amount, which expires
+-- KEYS names every key that an operation touches, as managed services demand: first the fixed ones below, and then
+-- its own. ARGV holds the operation's name, its arguments as JSON, and then values that are not text. The arguments
+-- refer to keys and to those values by their place in KEYS and ARGV.
 
+local FORMAT = KEYS[1]     -- callmend:format        the format's version
+local LISTED = KEYS[2]     -- callmend:listed        sorted set by name: the state that can be listed quickly
+local APPROVALS = KEYS[3]  -- callmend:approvals     set: what format 1 had in place of LISTED
+local SEQ = KEYS[4]        -- callmend:seq           the last position given to an entry
+local ENTRIES = KEYS[5]    -- callmend:entries       hash: id -> "SEQ STAGE SCHEMA_ID BODY"
+local INDEX = KEYS[6]      -- callmend:index         sorted set by position: the rows (format 1: JSON objects)
+local SCHEMAS = KEYS[7]    -- callmend:schemas       hash: id -> schema
+local USED = KEYS[8]       -- callmend:schemas:used  sorted set: id, by the last position that uses it
+local OUTLINES = KEYS[9]   -- callmend:outlines      hash: the number of a block -> its outline
+local BLOCKS = KEYS[10]    -- callmend:blocks        hash: the number of a block -> the block
+local FIRST_OWN_KEY = 11
+--                            callmend:state:KEY     a value, which expires
+--                            callmend:takes:KEY     sorted set by millisecond: the token of each take of 1
+--                            callmend:amounts:KEY   sorted set by millisecond: "AMOUNT TOKEN" of each other take
+--                            callmend:sum:KEY       the sum of those amounts
+
+local BLOCK = 4096
 local call = redis.call
-local STATE, TAKES, APPROVALS = 'callmend:state:', 'callmend:takes:', 'callmend:approvals'
-local SEQ, ENTRIES, INDEX = 'callmend:seq', 'callmend:entries', 'callmend:index'
-local SCHEMAS, USED, TOTALS = 'callmend:schemas', 'callmend:schemas:used', 'callmend:totals:'
+local operations = {}
 
-local format = call('GET', 'callmend:format')
-if format and format ~= ARGV[1] then
+local format = call('GET', FORMAT)
+if format and format ~= '1' and format ~= '2' then
   return redis.error_reply('FORMAT ' .. string.sub(format, 1, 20))
 end
-
-local operations = {}
 
 local function whole(number)
   return string.format('%d', number)
 end
+
+-- Redis refuses a script for want of memory only at its first write, and only if that may need memory.
+local function refuse_if_full()
+  call('SET', FORMAT, format or '2')
+end
+
+local function go_on_if_full()
+  call('HDEL', OUTLINES, '')
+end
+
+-- State
 
 -- The value at a place in ARGV. Place 0 stands for no value.
 local function value(place)
   return place > 0 and ARGV[place]
 end
 
-local function set(key, new, milliseconds)
-  local kept = new and milliseconds > 0
+local function set(swap)
+  local new = value(swap.new)
+  local kept = new and swap.milliseconds > 0
   if kept then
-    call('SET', STATE .. key, new, 'PX', whole(milliseconds))
+    call('SET', KEYS[swap.key], new, 'PX', whole(swap.milliseconds))
   else
-    call('DEL', STATE .. key)
+    call('DEL', KEYS[swap.key])
   end
-  if string.sub(key, 1, 9) == 'approval:' then
-    call(kept and 'SADD' or 'SREM', APPROVALS, key)
+  if not swap.listed_as then
+    return
+  elseif format == '1' then
+    call(kept and 'SADD' or 'SREM', APPROVALS, swap.listed_as)
+  elseif kept then
+    call('ZADD', LISTED, 0, swap.listed_as)
+  else
+    call('ZREM', LISTED, swap.listed_as)
   end
 end
 
--- Returns whether the entry is new.
-local function save(id, stage, header, schema_id, body)
+-- The number of the first swap that cannot be made, if any.
+local function refused_swap(swaps)
+  local holds = {}
+  for number, swap in ipairs(swaps) do
+    local key = KEYS[swap.key]
+    if holds[key] == nil then holds[key] = call('GET', key) end
+    if holds[key] ~= value(swap.old) then return number end
+    holds[key] = value(swap.new)
+  end
+end
+
+function operations.put(swap)
+  refuse_if_full()
+  set(swap)
+end
+
+function operations.listed(prefix)
+  if format == '1' then return call('SMEMBERS', APPROVALS) end
+  return call('ZRANGEBYLEX', LISTED, '[' .. prefix, '(' .. prefix .. '\255')
+end
+
+-- The places in `names` of those whose key has expired. With `unlist`, they are taken off the list.
+function operations.expired(names, unlist)
+  local expired = {}
+  for place, name in ipairs(names) do
+    if call('EXISTS', KEYS[FIRST_OWN_KEY + place - 1]) == 0 then
+      expired[#expired + 1] = place - 1
+      if unlist then call('ZREM', LISTED, name) end
+    end
+  end
+  return expired
+end
+
+-- Limits. An amount is a whole number written with 72 digits, of which the last 30 are its fraction. Amounts are
+-- added twelve digits at a time, which Lua's numbers hold exactly, and they compare as text.
+
+local ZERO = string.rep('0', 72)
+
+local function plus(left, right, sign)
+  local parts, carry = {}, 0
+  for part = 6, 1, -1 do
+    local from, to = part * 12 - 11, part * 12
+    local sum = tonumber(string.sub(left, from, to)) + sign * tonumber(string.sub(right, from, to)) + carry
+    carry = 0
+    if sum < 0 then carry = -1 end
+    if sum >= 1e12 then carry = 1 end
+    parts[part] = string.format('%012.0f', sum - carry * 1e12)
+  end
+  return table.concat(parts)
+end
+
+local function as_amount(count)
+  return string.format('%042.0f', count) .. string.rep('0', 30)
+end
+
+local ONE = as_amount(1)
+
+-- The sum of the amounts other than 1 that were taken after a time.
+local function sum_after(take, start)
+  local sum = call('GET', KEYS[take.sum])
+  if not sum then return ZERO end
+  for _, member in ipairs(call('ZRANGEBYSCORE', KEYS[take.amounts], '-inf', start)) do
+    sum = plus(sum, member, -1)
+  end
+  return sum
+end
+
+-- The number of the first take that cannot be made, if any.
+local function refused_take(takes, now)
+  local used = {}
+  for number, take in ipairs(takes) do
+    local key, start = KEYS[take.ones], whole(now - take.milliseconds)
+    used[key] = used[key] or plus(sum_after(take, start), as_amount(call('ZCOUNT', key, '(' .. start, '+inf')), 1)
+    used[key] = plus(used[key], take.amount, 1)
+    if used[key] > take.limit then return number end
+  end
+end
+
+-- The sorted set that holds a take, and its member there.
+local function place_of(take)
+  if take.amount == ONE then return KEYS[take.ones], take.token end
+  return KEYS[take.amounts], take.amount .. ' ' .. take.token
+end
+
+local function make_take(take, now)
+  local key, member = place_of(take)
+  local start = whole(now - take.milliseconds)
+  if take.amount ~= ONE then
+    call('SET', KEYS[take.sum], plus(sum_after(take, start), take.amount, 1), 'PX', whole(take.milliseconds))
+  end
+  call('ZREMRANGEBYSCORE', key, '-inf', start)
+  while call('ZADD', key, 'NX', whole(now), member) == 0 do member = member .. '+' end -- the same take, made again
+  call('PEXPIRE', key, whole(take.milliseconds))
+end
+
+function operations.give_back(takes)
+  for _, take in ipairs(takes) do
+    local key, member = place_of(take)
+    while call('ZREM', key, member) == 1 do
+      local sum = take.amount ~= ONE and call('GET', KEYS[take.sum])
+      if sum then call('SETRANGE', KEYS[take.sum], 0, plus(sum, take.amount, -1)) end
+      member = member .. '+'
+    end
+  end
+end
+
+-- The audit record
+
+local function drop_block(seq)
+  local number = whole(math.floor(seq / BLOCK))
+  call('HDEL', OUTLINES, number)
+  call('HDEL', BLOCKS, number)
+end
+
+local function id_in(row)
+  local decoded = cjson.decode(row)
+  return decoded.id or decoded[1]
+end
+
+local function save(id, stage, row, schema_id, body)
   local held = call('HGET', ENTRIES, id)
   if held then
     local held_seq, held_stage = string.match(held, '^(%d+) (%d+)')
-    if tonumber(held_stage) > stage then return false end
+    if tonumber(held_stage) > stage then return end
     call('ZREMRANGEBYSCORE', INDEX, held_seq, held_seq)
+    drop_block(held_seq)
   end
   local seq = whole(call('INCR', SEQ))
   call('HSET', ENTRIES, id, seq .. ' ' .. stage .. ' ' .. schema_id .. ' ' .. body)
-  call('ZADD', INDEX, seq, header)
-  return not held
-end
-
-local function add(bucket, fields, batch)
-  for field, amount in pairs(fields) do
-    if call('HEXISTS', bucket, field) == 0 and call('HLEN', bucket) >= batch.max_rows then
-      field = string.match(field, '^[^\t]*\t') .. batch.other
-    end
-    call('HINCRBY', bucket, field, whole(amount))
-  end
-end
-
-local function append(batch)
-  local minutes = {}
-  for _, item in ipairs(batch.items) do
-    local id, minute, facts, entry = unpack(item)
-    local new
-    if entry then
-      new = save(id, unpack(entry))
-    else
-      new = call('SET', STATE .. 'tally:' .. id, '', 'NX', 'EX', 3600)
-    end
-    for _, fact in ipairs(new and facts or {}) do
-      local facet, field = fact[1], fact[3] .. '\t' .. fact[2]
-      minutes[minute] = minutes[minute] or {}
-      minutes[minute][facet] = minutes[minute][facet] or {}
-      minutes[minute][facet][field] = (minutes[minute][facet][field] or 0) + fact[4]
-    end
-  end
-  for id, schema in pairs(batch.schemas) do
-    call('HSETNX', SCHEMAS, id, schema)
-    call('ZADD', USED, call('GET', SEQ) or 0, id)
-  end
-  for minute, facets in pairs(minutes) do
-    for facet, fields in pairs(facets) do
-      for step, lifetime in pairs(batch.lifetimes) do
-        local start = minute - minute % step
-        local bucket = TOTALS .. step .. ':' .. whole(start) .. ':' .. facet
-        add(bucket, fields, batch)
-        call('EXPIREAT', bucket, whole(start + lifetime))
-      end
-    end
-  end
+  call('ZADD', INDEX, seq, row)
 end
 
 -- Returns 0, or the number of the first step that cannot be done. A script has no rollback, so all checks come first.
-function operations.commit(swaps, takes, batch)
+function operations.commit(swaps, takes, items, schemas)
   local time = call('TIME')
   local now = time[1] * 1000 + math.floor(time[2] / 1000)
-  local holds, used = {}, {}
-  for number, swap in ipairs(swaps) do
-    local key, old, new = unpack(swap)
-    if holds[key] == nil then holds[key] = call('GET', STATE .. key) end
-    if holds[key] ~= value(old) then return number end
-    holds[key] = value(new)
+  local refused = refused_swap(swaps)
+  if refused then return refused end
+  refused = refused_take(takes, now)
+  if refused then return #swaps + refused end
+
+  refuse_if_full()
+  for _, swap in ipairs(swaps) do set(swap) end
+  for _, take in ipairs(takes) do make_take(take, now) end
+  for _, item in ipairs(items) do save(unpack(item)) end
+  for id, schema in pairs(schemas) do
+    call('HSETNX', SCHEMAS, id, schema)
+    call('ZADD', USED, call('GET', SEQ), id)
   end
-  for number, take in ipairs(takes) do
-    local key, count, window = unpack(take)
-    used[key] = (used[key] or 0) + 1
-    if used[key] + call('ZCOUNT', TAKES .. key, '(' .. whole(now - window), '+inf') > count then
-      return #swaps + number
-    end
-  end
-  operations.mark()
-  for _, swap in ipairs(swaps) do
-    set(swap[1], value(swap[3]), swap[4])
-  end
-  for _, take in ipairs(takes) do
-    local key, _, window, token = unpack(take)
-    call('ZREMRANGEBYSCORE', TAKES .. key, '-inf', whole(now - window))
-    call('ZADD', TAKES .. key, whole(now), token)
-    call('PEXPIRE', TAKES .. key, whole(window))
-  end
-  append(batch)
   return 0
 end
 
--- Comes before any other write: a Redis that is full or read-only refuses a script only at its first.
-function operations.mark()
-  call('SET', 'callmend:format', ARGV[1])
-end
-
-function operations.put(key, milliseconds)
-  operations.mark()
-  set(key, ARGV[4], milliseconds)
-end
-
-function operations.approvals()
-  local found = {}
-  for _, key in ipairs(call('SMEMBERS', APPROVALS)) do
-    local held = call('GET', STATE .. key)
-    if held then found[#found + 1] = {key, held} else call('SREM', APPROVALS, key) end
-  end
-  return found
-end
-
-function operations.head()
-  return tonumber(call('GET', SEQ) or 0)
+function operations.span()
+  local last = tonumber(call('GET', SEQ) or 0)
+  local first = call('ZRANGE', INDEX, 0, 0, 'WITHSCORES')[2]
+  return {tonumber(first or last + 1), last}
 end
 
 function operations.entry(id)
@@ -163,54 +233,85 @@ function operations.entry(id)
   return {tonumber(seq), string.sub(held, body), call('HGET', SCHEMAS, schema_id)}
 end
 
-local function written_at(header)
-  return tonumber(string.match(header, '^{"at":([^,]+)'))
+local function row_at(seq)
+  return call('ZRANGEBYSCORE', INDEX, whole(seq), whole(seq))[1]
 end
 
-local function matches(header, needles, since)
-  for _, needle in ipairs(needles) do
-    if not string.find(header, needle, 1, true) then return false end
+function operations.entries(positions)
+  local found = {}
+  for _, seq in ipairs(positions) do
+    local row = row_at(seq)
+    if row then found[#found + 1] = operations.entry(id_in(row)) end
   end
-  return since == 0 or written_at(header) >= since
+  return found
 end
 
--- Looks at `stretch` entries at most, so that other clients do not wait. Returns where it stopped (0 at the end),
--- how many matched, and the first `limit` of those.
-function operations.search(needles, since, from, to, backwards, stretch, limit)
-  local command = backwards and 'ZREVRANGEBYSCORE' or 'ZRANGEBYSCORE'
-  local headers = call(command, INDEX, '(' .. whole(from), '(' .. whole(to), 'LIMIT', 0, stretch)
-  local count, found = 0, {}
-  for _, header in ipairs(headers) do
-    if matches(header, needles, since) then
-      count = count + 1
-      if count <= limit then found[count] = operations.entry(cjson.decode(header).id) end
-    end
-  end
-  return {#headers == stretch and tonumber(call('ZSCORE', INDEX, headers[stretch])) or 0, count, found}
+-- Lines that hold a row and its position in turn. One long reply is read much faster than thousands of short ones.
+function operations.rows(first, last)
+  return table.concat(call('ZRANGEBYSCORE', INDEX, whole(first), whole(last), 'WITHSCORES'), '\n')
 end
 
-function operations.buckets(names)
-  for place, name in ipairs(names) do
-    names[place] = call('HGETALL', TOTALS .. name)
+function operations.save_block(number, rows, outline, block)
+  if format == '2' and call('ZCOUNT', INDEX, whole(number * BLOCK), whole((number + 1) * BLOCK - 1)) == rows then
+    call('HSET', BLOCKS, whole(number), value(block))
+    call('HSET', OUTLINES, whole(number), value(outline))
   end
-  return names
 end
 
--- Returns how much it removed, from `stretch` entries and as many schemas at most.
-function operations.prune(oldest, most, stretch)
-  local surplus, removed = call('ZCARD', INDEX) - most, 0
-  for place, header in ipairs(call('ZRANGE', INDEX, 0, stretch - 1)) do
-    if place <= surplus or written_at(header) < oldest then
-      call('HDEL', ENTRIES, cjson.decode(header).id)
-      removed = removed + call('ZREM', INDEX, header)
-    end
+function operations.remove(positions, swaps)
+  local rows = {}
+  for place, seq in ipairs(positions) do
+    rows[place] = row_at(seq)
+    if not rows[place] then return 0 end
   end
-  local first = call('ZRANGE', INDEX, 0, 0, 'WITHSCORES')[2]
-  for _, id in ipairs(call('ZRANGEBYSCORE', USED, '-inf', '(' .. (first or 'inf'), 'LIMIT', 0, stretch)) do
+  if refused_swap(swaps) then return 0 end
+  go_on_if_full()
+  for _, row in ipairs(rows) do
+    call('HDEL', ENTRIES, id_in(row))
+    call('ZREM', INDEX, row)
+  end
+  drop_block(positions[1])
+  for _, swap in ipairs(swaps) do set(swap) end
+  return 1
+end
+
+-- Removes at most `most` schemas that no entry uses, and returns how many.
+function operations.sweep_schemas(most)
+  local first = operations.span()[1]
+  local unused = call('ZRANGEBYSCORE', USED, '-inf', '(' .. whole(first), 'LIMIT', 0, most)
+  for _, id in ipairs(unused) do
     call('HDEL', SCHEMAS, id)
-    removed = removed + call('ZREM', USED, id)
+    call('ZREM', USED, id)
   end
-  return removed
+  return #unused
 end
 
-return operations[ARGV[2]](unpack(cjson.decode(ARGV[3])))
+-- The store as a whole
+
+function operations.format()
+  return tonumber(format or 0)
+end
+
+function operations.check()
+  refuse_if_full()
+end
+
+function operations.hashes()
+  local found = {}
+  for place = FIRST_OWN_KEY, #KEYS do
+    found[#found + 1] = call('HGETALL', KEYS[place])
+  end
+  return found
+end
+
+-- Works in a Redis that format 1 has filled, which only pruning can then empty. Format 1's totals expire by themselves.
+function operations.upgrade(swaps)
+  if format == '2' then return end
+  go_on_if_full()
+  call('ZUNIONSTORE', LISTED, 1, APPROVALS, 'WEIGHTS', 0)
+  call('DEL', APPROVALS)
+  for _, swap in ipairs(swaps) do set(swap) end
+  call('SET', FORMAT, '2')
+end
+
+return operations[ARGV[1]](unpack(cjson.decode(ARGV[2])))

@@ -1,57 +1,110 @@
-"""The store in Redis, shared by any number of replicas. The work itself is done in redis.lua."""
+"""The backend in Redis, shared by any number of replicas. The work itself is done in redis.lua."""
 
 import asyncio
-import logging
 import math
-import os
+import re
 import time
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
 
-from callmend.core.events import AuditEntry
 from callmend.core.ports import StoreError, Swap, Take
-from callmend.jsontext import JsonObject, dumps
-from callmend.store.base import EVERYTHING, Filter, Retention, Store
-from callmend.store.records import SEARCHABLE, Packed, Record, pack, searchable, unpack
-from callmend.store.redis_link import Link, Unreachable
-from callmend.store.totals import MAX_ROWS, OTHER, STEPS, Count, Span, Tally, lifetime
+from callmend.jsontext import Json, JsonObject, dumps
+from callmend.store import format_1
+from callmend.store.amounts import amount_of, limit_of
+from callmend.store.backend import FORMAT, LISTED, Backend, Stored
+from callmend.store.records import Packed
+from callmend.store.redis_link import Link
+from callmend.store.totals import STEPS
 
-_STRETCH = 1000  # entries that one script looks at
-_BUCKETS = 50  # that one script reads
+_FIXED = ("format", "listed", "approvals", "seq", "entries", "index", "schemas", "schemas:used", "outlines", "blocks")
+_FIXED_KEYS = [f"callmend:{name}" for name in _FIXED]  # in the order that redis.lua expects
+_STATE = "callmend:state:"
+_STRETCH = 1000  # keys that one script looks at, so that other clients do not wait
 _FOREVER = 10**10  # seconds; Redis refuses an expiry that overflows
 
-log = logging.getLogger("callmend")
+Found = dict[str, bytes | None] | StoreError
 
 
-class RedisStore(Store):
-    def __init__(self, link: Link, retention: Retention) -> None:
-        self.location = link.location
-        self._link = link
-        self._retention = retention
-        self._gathering: tuple[set[str], asyncio.Task[dict[str, bytes | None] | StoreError]] | None = None
+class _Operands:
+    """The keys and the binary values of one run of the script, whose arguments refer to them by place."""
 
-    @classmethod
-    async def open(cls, url: str, retention: Retention, create: bool) -> Self:
-        link = Link(url)
-        try:
-            await link.call("mark" if create else "head")
-        except StoreError as error:
-            if not (create and isinstance(error, Unreachable)):
-                await link.close()
-                raise
-            log.warning("%s Calls that need it are withheld until it is back.", error)
-        else:
-            if create:
-                await link.check_settings()
-        return cls(link, retention)
+    def __init__(self, *keys: str) -> None:
+        self.keys = [*_FIXED_KEYS, *keys]
+        self.values: list[bytes] = []
 
-    async def ping(self) -> None:
-        await self.head()
+    def key(self, name: str) -> int:
+        self.keys.append(name)
+        return len(self.keys)
+
+    def value(self, value: bytes | None) -> int:
+        if value is None:
+            return 0
+        self.values.append(value)
+        return 2 + len(self.values)
+
+    def swap(self, swap: Swap) -> JsonObject:
+        return {
+            "key": self.key(_STATE + swap.key),
+            "listed_as": swap.key.startswith(LISTED) and swap.key,
+            "old": self.value(swap.old),
+            "new": self.value(swap.new),
+            "milliseconds": _milliseconds(swap.seconds),
+        }
+
+    def take(self, take: Take) -> JsonObject:
+        return {
+            "ones": self.key(f"callmend:takes:{take.key}"),
+            "amounts": self.key(f"callmend:amounts:{take.key}"),
+            "sum": self.key(f"callmend:sum:{take.key}"),
+            "amount": f"{amount_of(take):072}",
+            "limit": f"{limit_of(take):072}",
+            "milliseconds": max(_milliseconds(take.seconds), 1),
+            "token": take.token,
+        }
+
+
+class RedisBackend(Backend):
+    def __init__(self, url: str) -> None:
+        self._link = Link(url)
+        self.location = self._link.location
+        self._script = self._link.redis.register_script(files(__package__).joinpath("redis.lua").read_text("utf-8"))
+        self._gathering: tuple[set[str], asyncio.Task[Found]] | None = None
+
+    async def start(self, serving: bool) -> None:
+        await self.format()
+        if serving:
+            await self._link.check_settings()
 
     async def close(self) -> None:
         await self._link.close()
 
-    async def get(self, *keys: str) -> list[bytes | None]:
+    async def check(self) -> None:
+        await self._run("check")
+
+    async def format(self) -> int:
+        return int(await self._run("format"))
+
+    async def format_1_totals(self) -> list[format_1.Count]:
+        now = int(time.time())
+        counts = []
+        for step, kept in STEPS.items():
+            for start in range(now // step * step - (kept + 1) * step, now + step, step):
+                keys = [f"callmend:totals:{step}:{start}:{title}" for title in format_1.TABLES]
+                hashes = await self._run("hashes", operands=_Operands(*keys))
+                for title, flat in zip(format_1.TABLES, hashes, strict=True):
+                    for field, amount in zip(flat[::2], flat[1::2], strict=True):
+                        detail, _, name = field.decode().partition("\t")
+                        counts.append((step, start, title, name, detail, int(amount)))
+        return counts
+
+    async def upgrade(self, swaps: Sequence[Swap]) -> None:
+        operands = _Operands()
+        await self._run("upgrade", [operands.swap(swap) for swap in swaps], operands=operands)
+
+    # State
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         """All that is asked for in one round of the event loop goes to Redis together."""
         if self._gathering is None:
             wanted: set[str] = set()
@@ -63,113 +116,118 @@ class RedisStore(Store):
             raise type(found)(*found.args)
         return [found[key] for key in keys]
 
-    async def _read(self, keys: set[str]) -> dict[str, bytes | None] | StoreError:
-        self._gathering = None
-        try:
-            return dict(zip(keys, await self._link.read(keys), strict=True))
-        except StoreError as error:
-            return error  # those who asked may all have left
+    async def peek(self, keys: Sequence[str]) -> list[bytes | None]:
+        return await self._link.unless_slow(lambda: self.get(keys))
 
-    async def scan(self, group: str) -> dict[str, bytes]:
-        if group != "approval":
-            raise ValueError(f"The group {group!r} has no index.")
-        return {key.decode(): value for key, value in await self._link.call("approvals")}
+    async def keys(self, prefix: str) -> list[str]:
+        if prefix.startswith(LISTED):
+            return await self._listed(prefix, unlist_expired=False)
+        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", _STATE + prefix) + "*"
+        found: set[bytes] = set()
+        cursor = 0
+        while True:
+            cursor, names = await self._link.command("SCAN", cursor, "MATCH", pattern, "COUNT", _STRETCH)
+            found.update(names)
+            if not cursor:
+                return sorted(name.decode().removeprefix(_STATE) for name in found)
 
     async def put(self, key: str, value: bytes, seconds: float) -> None:
-        await self._link.call("put", key, _milliseconds(seconds), values=[value])
+        operands = _Operands()
+        await self._run("put", operands.swap(Swap(key, None, value, seconds)), operands=operands)
 
-    async def commit(
-        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[AuditEntry] = ()
-    ) -> Swap | Take | None:
-        values: list[bytes] = []
-
-        def place(value: bytes | None) -> int:
-            if value is None:
-                return 0
-            values.append(value)
-            return 3 + len(values)
-
-        refused: int = await self._link.call(
+    async def commit(self, swaps: Sequence[Swap], takes: Sequence[Take], items: Sequence[Packed]) -> Swap | Take | None:
+        operands = _Operands()
+        refused: int = await self._run(
             "commit",
-            [(swap.key, place(swap.old), place(swap.new), _milliseconds(swap.seconds)) for swap in swaps],
-            [(take.key, take.count, _milliseconds(take.seconds), os.urandom(8).hex()) for take in takes],
-            self._batch([pack(entry) for entry in entries]),
-            values=values,
+            [operands.swap(swap) for swap in swaps],
+            [operands.take(take) for take in takes],
+            [(item.id, item.stage, item.row.decode(), item.schema_id, item.body.decode()) for item in items],
+            {item.schema_id: item.schema.decode() for item in items if item.schema},
+            operands=operands,
         )
         steps: list[Swap | Take | None] = [None, *swaps, *takes]
         return steps[refused]
 
-    async def append(self, items: Sequence[Packed | Tally]) -> None:
-        await self._link.call("commit", (), (), self._batch(items))
+    async def give_back(self, takes: Sequence[Take]) -> None:
+        operands = _Operands()
+        await self._run("give_back", [operands.take(take) for take in takes], operands=operands)
 
-    async def prune(self) -> None:
-        oldest = max(0, time.time() - self._retention.seconds)
-        while await self._link.call("prune", oldest, self._retention.entries, _STRETCH):
+    async def sweep(self) -> None:
+        while await self._run("sweep_schemas", _STRETCH) == _STRETCH:
             pass
-        await self._link.call("approvals")  # drops the expired ones from their index
+        await self._listed("", unlist_expired=True)
         await self._link.check_settings()  # for a Redis that was down at the start
 
-    async def entry(self, entry_id: str) -> Record | None:
-        row = await self._link.call("entry", searchable(entry_id))
-        return unpack(*row) if row else None
+    # The audit record
 
-    async def count(self, where: Filter = EVERYTHING) -> int:
-        return sum([count async for count, _ in self._search(where, 0, await self.head() + 1, 0, backwards=False)])
+    async def append(self, items: Sequence[Packed]) -> None:
+        await self.commit((), (), items)
 
-    async def head(self) -> int:
-        return int(await self._link.call("head"))
+    async def span(self) -> range:
+        first, last = await self._run("span")
+        return range(first, last + 1)
 
-    async def _select(self, where: Filter, after: int, before: int, limit: int, newest_first: bool) -> list[Record]:
-        start, end = (before, after) if newest_first else (after, before)
-        rows: list[Any] = []
-        async for _, found in self._search(where, start, end, limit, newest_first):
-            rows += found
-            if len(rows) >= limit:
-                break
-        return [unpack(*row) for row in rows[:limit]]
+    async def entry(self, entry_id: str) -> Stored | None:
+        stored: Stored | None = await self._run("entry", entry_id)
+        return stored
 
-    async def _counts(self, wanted: Sequence[Span]) -> list[Count]:
-        buckets = [(starts.step, start, facet) for facet, starts in wanted for start in starts]
-        counts = []
-        for first in range(0, len(buckets), _BUCKETS):
-            part = buckets[first : first + _BUCKETS]
-            hashes = await self._link.call("buckets", [":".join(map(str, bucket)) for bucket in part])
-            for (_, start, facet), flat in zip(part, hashes, strict=True):
-                for field, amount in zip(flat[::2], flat[1::2], strict=True):
-                    detail, _tab, name = field.decode().partition("\t")
-                    counts.append((start, facet, name, detail, int(amount)))
-        return counts
+    async def entries(self, positions: Sequence[int]) -> list[Stored]:
+        return list(await self._run("entries", list(positions)))
 
-    async def _search(
-        self, where: Filter, start: int, end: int, limit: int, backwards: bool
-    ) -> AsyncIterator[tuple[int, list[Any]]]:
-        # A quote inside a JSON string is escaped, so these can match nothing but the member that they spell.
-        needles = [f",{dumps({name: value}).decode()[1:-1]}" for name, value in where.values().items()]
-        while True:
-            start, count, rows = await self._link.call(
-                "search", needles, where.since, start, end, backwards, _STRETCH, limit
-            )
-            yield count, rows
-            if not start:
-                return
+    async def rows(self, positions: range) -> list[tuple[int, bytes | None]]:
+        lines = (await self._run("rows", positions.start, positions.stop - 1)).splitlines()
+        rows: list[tuple[int, bytes | None]] = []
+        for row, seq in zip(lines[::2], lines[1::2], strict=True):
+            if row.startswith(b"{"):  # what format 1 searched
+                row = None
+            rows.append((int(seq), row))
+        return rows
 
-    def _batch(self, items: Sequence[Packed | Tally]) -> JsonObject:
-        return {
-            "items": [(item.id, int(item.at) // 60 * 60, item.facts, *_entry(item)) for item in items],
-            "schemas": {
-                item.schema_id: item.schema.decode() for item in items if isinstance(item, Packed) and item.schema
-            },
-            "lifetimes": {step: math.ceil(lifetime(step, self._retention.seconds)) for step in STEPS},
-            "max_rows": MAX_ROWS,
-            "other": OTHER,
-        }
+    async def outlines(self) -> dict[int, bytes]:
+        found = await self._link.command("HGETALL", "callmend:outlines")
+        return {int(number): outline for number, outline in found.items()}
 
+    async def block(self, number: int) -> bytes | None:
+        block: bytes | None = await self._link.command("HGET", "callmend:blocks", number)
+        return block
 
-def _entry(item: Packed | Tally) -> list[tuple[int, str, str, str]]:
-    if isinstance(item, Tally):
-        return []
-    header = dumps({"at": item.at, "id": item.id, **dict(zip(SEARCHABLE, item.values, strict=True))})
-    return [(item.stage, header.decode(), item.schema_id, item.body.decode())]
+    async def save_block(self, number: int, rows: int, outline: bytes, block: bytes) -> None:
+        operands = _Operands()
+        await self._run("save_block", number, rows, operands.value(outline), operands.value(block), operands=operands)
+
+    async def remove(self, positions: Sequence[int], swaps: Sequence[Swap]) -> bool:
+        operands = _Operands()
+        return bool(await self._run("remove", positions, [operands.swap(swap) for swap in swaps], operands=operands))
+
+    async def free_bytes(self) -> int | None:
+        return await self._link.free_bytes()
+
+    async def _run(self, operation: str, *arguments: Json, operands: _Operands | None = None) -> Any:
+        """Runs an operation of redis.lua."""
+        given = operands or _Operands()
+        return await self._link.ask(lambda: self._script(given.keys, [operation, dumps(arguments), *given.values]))
+
+    async def _read(self, keys: set[str]) -> Found:
+        """Not in the script, which costs Redis several times as much: requests read far more than they write."""
+        self._gathering = None
+        try:
+            version, *values = await self._link.command("MGET", "callmend:format", *(_STATE + key for key in keys))
+        except StoreError as error:
+            return error  # those who asked may all have left
+        if version not in (None, b"1", b"%d" % FORMAT):
+            return self._link.unknown_format(version[:20].decode(errors="replace"))
+        return dict(zip(keys, values, strict=True))
+
+    async def _listed(self, prefix: str, unlist_expired: bool) -> list[str]:
+        listed = map(bytes.decode, await self._run("listed", prefix))
+        names = sorted(name for name in listed if name.startswith(prefix))
+        live = []
+        for start in range(0, len(names), _STRETCH):
+            part = names[start : start + _STRETCH]
+            operands = _Operands(*(_STATE + name for name in part))
+            expired = set(await self._run("expired", part, unlist_expired, operands=operands))
+            live += [name for place, name in enumerate(part) if place not in expired]
+        return live
 
 
 def _milliseconds(seconds: float) -> int:

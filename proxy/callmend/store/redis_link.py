@@ -2,20 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.connection import parse_url
 
 from callmend.core.ports import StoreError
-from callmend.jsontext import Json, dumps
-from callmend.store.base import FORMAT
+from callmend.store.backend import FORMAT, Unreachable
+from callmend.store.patience import within
 
-ANSWER_SECONDS = 2.0
+T = TypeVar("T")
+
+ANSWER_SECONDS = 2.0  # after this, Redis counts as silent
+QUICK_SECONDS = 0.5  # after this, it counts as slow
 SETTINGS = {
     "appendonly": ("yes", "a restart of Redis forgets writes that ran, and they may run again"),
     "appendfsync": ("always", "a power loss forgets writes that ran, and they may run again"),
@@ -23,10 +25,6 @@ SETTINGS = {
 }
 
 log = logging.getLogger("callmend")
-
-
-class Unreachable(StoreError):
-    """An outage, as opposed to a refusal that waiting will not cure."""
 
 
 class Link:
@@ -45,36 +43,54 @@ class Link:
             ) from None
         address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
         self.location = f"Redis at {address}, database {options.get('db', 0)}"
-        self._redis = Redis.from_pool(pool)
-        self._script = self._redis.register_script(files(__package__).joinpath("redis.lua").read_text("utf-8"))
-        self._probe: asyncio.Task[None] | None = None
+        self.redis = Redis.from_pool(pool)
+        # Each of these runs from a wait that was too long until Redis answers in time again.
+        self._silent: asyncio.Task[None] | None = None
+        self._slow: asyncio.Task[None] | None = None
         self._settings_checked = False
 
-    async def call(self, operation: str, *arguments: Json, values: list[bytes] | None = None) -> Any:
-        """Runs an operation of redis.lua."""
-        return await self._ask(lambda: self._script(args=[FORMAT, operation, dumps(arguments), *(values or ())]))
+    async def command(self, *words: str | int) -> Any:
+        return await self.ask(lambda: self.redis.execute_command(*words))  # type: ignore[no-untyped-call]
 
-    async def read(self, keys: Iterable[str]) -> list[bytes | None]:
-        """Not in the script, which costs Redis several times as much: requests read far more than they write."""
-        names = ["callmend:format", *(f"callmend:state:{key}" for key in keys)]
-        found, *values = await self._ask(lambda: self._redis.mget(names))
-        if found not in (None, b"%d" % FORMAT):
-            raise self._explained(exceptions.ResponseError(f"FORMAT {found[:20].decode(errors='replace')}"))
-        return list(values)
-
-    async def _ask(self, command: Callable[[], Awaitable[Any]]) -> Any:
-        if self._probe and not self._probe.done():
+    async def ask(self, command: Callable[[], Awaitable[T]]) -> T:
+        if _running(self._silent):
             raise self._silence()
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                return await command()
+            return await within(ANSWER_SECONDS, command())
         except (TimeoutError, exceptions.TimeoutError):
             # A refused connection fails at once by itself. Only silence would cost every request the whole wait.
-            if not self._probe or self._probe.done():
-                self._probe = asyncio.create_task(self._await_answer())
+            if not _running(self._silent):
+                self._silent = asyncio.create_task(self._await_answer(ANSWER_SECONDS))
             raise self._silence() from None
         except (exceptions.RedisError, OSError) as error:
             raise self._explained(error) from None
+
+    async def unless_slow(self, read: Callable[[], Awaitable[T]]) -> T:
+        if not _running(self._slow):
+            try:
+                return await within(QUICK_SECONDS, read())
+            except TimeoutError:
+                if not _running(self._slow):
+                    self._slow = asyncio.create_task(self._await_answer(QUICK_SECONDS))
+        raise Unreachable(f"The store ({self.location}) is slow to answer.")
+
+    async def free_bytes(self) -> int | None:
+        """What is left of `maxmemory`, if Redis has such a limit and shows it."""
+        try:
+            memory = await self.command("INFO", "memory")
+        except Unreachable:
+            raise
+        except StoreError:  # hosted services may hide INFO
+            return None
+        if not memory.get("maxmemory"):
+            return None
+        return int(memory["maxmemory"] - memory["used_memory"] + memory.get("mem_not_counted_for_evict", 0))
+
+    def unknown_format(self, found: str) -> StoreError:
+        store = f"The store ({self.location})"
+        if found.isdecimal():
+            return StoreError(f"{store} has format {found}, and this callmend reads {FORMAT}. Upgrade callmend.")
+        return StoreError(f"{store} has another program's keys under callmend:, and is not a callmend store.")
 
     async def check_settings(self) -> None:
         """Warns once of each setting that at-most-once writes need and do not have."""
@@ -82,7 +98,7 @@ class Link:
             return
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                found = {name: (await self._redis.config_get(name)).get(name) for name in SETTINGS}
+                found = {name: (await self.redis.config_get(name)).get(name) for name in SETTINGS}
         except exceptions.ResponseError:  # hosted services often hide CONFIG
             found = {}
             needed = ", ".join(f"{name} {value}" for name, (value, _) in SETTINGS.items())
@@ -95,18 +111,18 @@ class Link:
                 log.warning("%s has %s %s. Set it to %s, or %s.", self.location, name, found[name], value, risk)
 
     async def close(self) -> None:
-        if self._probe:
-            self._probe.cancel()
-            await asyncio.wait([self._probe])
+        for probe in (self._silent, self._slow):
+            if probe:
+                probe.cancel()
+                await asyncio.wait([probe])
         with suppress(exceptions.RedisError, OSError):
-            await self._redis.aclose()
+            await self.redis.aclose()
 
-    async def _await_answer(self) -> None:
-        """Ends at any answer, a refusal included."""
+    async def _await_answer(self, seconds: float) -> None:
+        """Ends at any answer that comes in time, a refusal included."""
         while True:
             try:
-                async with asyncio.timeout(ANSWER_SECONDS):
-                    await self._redis.ping()
+                await within(seconds, self.redis.execute_command("PING"))  # type: ignore[no-untyped-call]
             except (TimeoutError, exceptions.TimeoutError):
                 continue
             except (exceptions.RedisError, OSError):
@@ -120,13 +136,13 @@ class Link:
         store, cause = f"The store ({self.location})", str(error).partition(" script: ")[0].rstrip(".")
         if isinstance(error, exceptions.AuthenticationError):
             return StoreError(f"{store} refused the user name or password, or needs one.")
-        if cause.startswith("FORMAT "):
-            found = cause.removeprefix("FORMAT ")
-            if found.isdecimal():
-                return StoreError(f"{store} has format {found}, and this callmend reads {FORMAT}. Upgrade callmend.")
         if cause.startswith(("FORMAT ", "WRONGTYPE")):
-            return StoreError(f"{store} has another program's keys under callmend:, and is not a callmend store.")
+            return self.unknown_format(cause.removeprefix("FORMAT "))
         passing = (exceptions.ConnectionError, exceptions.OutOfMemoryError, exceptions.ReadOnlyError, OSError)
         if isinstance(error, passing) or cause.startswith(("BUSY", "MISCONF")):
             return Unreachable(f"{store} is unavailable: {cause}.")
         return StoreError(f"{store} cannot be used: {cause}.")
+
+
+def _running(task: asyncio.Task[None] | None) -> bool:
+    return task is not None and not task.done()

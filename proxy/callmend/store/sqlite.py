@@ -1,42 +1,37 @@
-"""The store in one SQLite file, shared by the workers of one machine."""
+"""The backend in one SQLite file, shared by the workers of one machine."""
 
 import asyncio
 import sqlite3
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from callmend.core.events import AuditEntry
 from callmend.core.ports import StoreError, Swap, Take
-from callmend.store.base import EVERYTHING, Filter, Retention, Store
-from callmend.store.records import SEARCHABLE, Packed, Record, pack, searchable, unpack
-from callmend.store.sqlite_file import connect, prepare
-from callmend.store.totals import MAX_ROWS, OTHER, STEPS, Count, Span, Tally, lifetime
+from callmend.store.amounts import ONE, amount_of, limit_of
+from callmend.store.backend import Backend, Stored
+from callmend.store.blocks import BLOCK, positions
+from callmend.store.format_1 import Count
+from callmend.store.records import Packed
+from callmend.store.sqlite_file import connect, format_of, prepare, upgrade_tables
 
 T = TypeVar("T")
 Db = sqlite3.Connection
 
 LOCK_SECONDS = 3.0
+_UPGRADE_SECONDS = 600.0  # a worker waits this long for another that is upgrading the file
 _ROWS_PER_STATEMENT = 32
-_ROWS_PER_PRUNE = 1000
+_KEYS_PER_STATEMENT = 500
+_ROWS_PER_SWEEP = 1000
+_GAP_SECONDS = 0.02  # between the steps of a long job: SQLite's lock has no queue, so other workers need a gap
+_LAST_CHARACTER = chr(0x10FFFF)
 
-_RECORDS = "SELECT e.seq, e.body, (SELECT body FROM schemas WHERE id = e.schema) FROM entries e"
-_SAVE = f"INSERT OR REPLACE INTO entries (id, at, stage, {', '.join(SEARCHABLE)}, schema, body) VALUES {{}}"
+_ENTRIES = "SELECT e.seq, e.body, (SELECT body FROM schemas WHERE id = e.schema) FROM entries e"
+_SAVE = "INSERT OR REPLACE INTO entries (id, at, stage, schema, body, row) VALUES {}"
 _SAVE_SCHEMAS = "INSERT INTO schemas VALUES {} ON CONFLICT (id) DO UPDATE SET seq = excluded.seq"
-_IN_BUCKET = "SELECT 1 FROM totals WHERE (step, start, facet) = (column1, column2, column3)"
-_ADD = f"""
-INSERT INTO totals
-SELECT column1, column2, column3, CASE
-    WHEN EXISTS ({_IN_BUCKET} AND (name, detail) = (column4, column5)) THEN column4
-    WHEN EXISTS ({_IN_BUCKET} LIMIT 1 OFFSET {MAX_ROWS - 1}) THEN '{OTHER}'
-    ELSE column4
-END, column5, column6 FROM (VALUES {{}}) WHERE true
-ON CONFLICT (step, start, facet, name, detail) DO UPDATE SET amount = amount + excluded.amount
-"""
+_SPAN = "SELECT (SELECT min(seq) FROM entries), (SELECT ifnull(max(seq), 0) FROM sqlite_sequence)"
 
 
 class _Lane:
@@ -64,91 +59,139 @@ class _Lane:
             self._thread.shutdown(wait=False)
 
 
-class SqliteStore(Store):
-    def __init__(self, path: Path, retention: Retention) -> None:
+class SqliteBackend(Backend):
+    def __init__(self, path: Path) -> None:
         self.location = str(path)
-        self._retention = retention
         self._writer = _Lane(path)
         self._reader = _Lane(path)
         self._direct = connect(path, timeout=0)
 
     @classmethod
-    async def open(cls, path: Path, retention: Retention, create: bool) -> Self:
-        return await asyncio.to_thread(lambda: cls(prepare(path, create), retention))
+    async def open(cls, path: Path, create: bool) -> Self:
+        return await asyncio.to_thread(lambda: cls(prepare(path, create)))
 
-    async def ping(self) -> None:
-        await self.get("ping")
+    async def start(self, serving: bool) -> None:
+        """The file was checked when it was opened."""
 
     async def close(self) -> None:
         self._direct.close()
         await self._reader.close()
         await self._writer.close()  # last, since the last connection to close writes the WAL back
 
-    async def get(self, *keys: str) -> list[bytes | None]:
-        marks = ",".join("?" * len(keys))
-        found = dict(await self._state(f"key IN ({marks})", keys))
+    async def check(self) -> None:
+        await self._write(lambda db: _set(db, "ready", b"", time.time()))
+
+    async def format(self) -> int:
+        return await self._reader.run(format_of)
+
+    async def format_1_totals(self) -> list[Count]:
+        return await self._read_by_format(old="SELECT step, start, facet, name, detail, amount FROM totals", new=None)
+
+    async def upgrade(self, swaps: Sequence[Swap]) -> None:
+        def job(db: Db) -> None:
+            if format_of(db) == 1:
+                upgrade_tables(db)
+                for swap in swaps:
+                    _set(db, swap.key, swap.new, time.time() + swap.seconds)
+
+        await self._write(job, durable=True, seconds=_UPGRADE_SECONDS)
+
+    # State
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        found: dict[str, bytes] = {}
+        for start in range(0, len(keys), _KEYS_PER_STATEMENT):
+            part = keys[start : start + _KEYS_PER_STATEMENT]
+            found.update(await self._values(part))
         return [found.get(key) for key in keys]
 
-    async def scan(self, group: str) -> dict[str, bytes]:
-        return dict(await self._state("key >= ? AND key < ?", (f"{group}:", f"{group};")))
+    async def peek(self, keys: Sequence[str]) -> list[bytes | None]:
+        return await self.get(keys)
+
+    async def keys(self, prefix: str) -> list[str]:
+        sql = "SELECT key FROM state WHERE key >= ? AND key < ? AND +expires > ? ORDER BY key"
+        return [key for (key,) in await self._read(sql, prefix, prefix + _LAST_CHARACTER, time.time())]
 
     async def put(self, key: str, value: bytes, seconds: float) -> None:
         await self._write(lambda db: _set(db, key, value, time.time() + seconds))
 
-    async def commit(
-        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[AuditEntry] = ()
-    ) -> Swap | Take | None:
-        packed = [pack(entry) for entry in entries]
-
+    async def commit(self, swaps: Sequence[Swap], takes: Sequence[Take], items: Sequence[Packed]) -> Swap | Take | None:
         def job(db: Db) -> Swap | Take | None:
-            if refused := _claim(db, swaps, takes):
+            refused = _swap(db, swaps) or _take(db, takes)
+            if refused:
                 db.rollback()
-            else:
-                _append(db, packed)
+            elif items:
+                _append(db, items)
             return refused
 
         return await self._write(job, durable=True)
 
-    async def append(self, items: Sequence[Packed | Tally]) -> None:
+    async def give_back(self, takes: Sequence[Take]) -> None:
+        held = [(take.key, take.token) for take in takes]
+        await self._write(lambda db: db.executemany("DELETE FROM takes WHERE key = ? AND token = ?", held).rowcount)
+
+    async def sweep(self) -> None:
+        await self._delete("state", "expires <= ?", time.time())
+        await self._delete("takes", "expires <= ?", time.time())
+        await self._delete("schemas", "seq < (SELECT ifnull(min(seq), 1e18) FROM entries)")
+
+    # The audit record
+
+    async def append(self, items: Sequence[Packed]) -> None:
         await self._write(lambda db: _append(db, items))
 
-    async def prune(self) -> None:
-        now, kept = time.time(), self._retention
-        await self._delete("state", "expires <= ?", now)
-        await self._delete("takes", "expires <= ?", now)
-        await self._delete("entries", "at < ?", now - kept.seconds)
-        surplus = "SELECT seq FROM entries INDEXED BY entries_search ORDER BY seq DESC LIMIT 1 OFFSET ?"
-        for (seq,) in await self._read(surplus, kept.entries):
-            await self._delete("entries", "seq <= ?", seq)
-        await self._delete("schemas", "seq < (SELECT ifnull(min(seq), 1e18) FROM entries)")
-        ends = [(step, now - lifetime(step, kept.seconds)) for step in STEPS]
-        await self._write(lambda db: db.executemany("DELETE FROM totals WHERE step = ? AND start < ?", ends).rowcount)
+    async def span(self) -> range:
+        [(first, last)] = await self._read(_SPAN)
+        return range(first or last + 1, last + 1)
 
-    async def entry(self, entry_id: str) -> Record | None:
-        rows = await self._read(f"{_RECORDS} WHERE id = ?", searchable(entry_id))
-        return unpack(*rows[0]) if rows else None
+    async def entry(self, entry_id: str) -> Stored | None:
+        return next(iter(await self._read(f"{_ENTRIES} WHERE id = ?", entry_id)), None)
 
-    async def count(self, where: Filter = EVERYTHING) -> int:
-        search, values = _search(where)
-        return int((await self._read(f"SELECT count(*) FROM entries {search}", *values))[0][0])
+    async def entries(self, positions: Sequence[int]) -> list[Stored]:
+        return await self._read(f"{_ENTRIES} WHERE seq IN ({_marks(positions)})", *positions)
 
-    async def head(self) -> int:
-        return int((await self._read("SELECT ifnull(max(seq), 0) FROM sqlite_sequence"))[0][0])
+    async def rows(self, positions: range) -> list[tuple[int, bytes | None]]:
+        between = "WHERE seq >= ? AND seq < ? ORDER BY seq"
+        return await self._read_by_format(
+            positions.start,
+            positions.stop,
+            old=f"SELECT seq, NULL FROM entries {between}",
+            new=f"SELECT seq, row FROM entries INDEXED BY entries_rows {between}",
+        )
 
-    async def _select(self, where: Filter, after: int, before: int, limit: int, newest_first: bool) -> list[Record]:
-        search, values = _search(where)
-        sql = f"{_RECORDS} {search} AND seq > ? AND seq < ? ORDER BY seq {'DESC' if newest_first else 'ASC'} LIMIT ?"
-        return [unpack(*row) for row in await self._read(sql, *values, after, before, limit)]
+    async def outlines(self) -> dict[int, bytes]:
+        return dict(await self._read_by_format(old=None, new="SELECT number, outline FROM blocks"))
 
-    async def _counts(self, wanted: Sequence[Span]) -> list[Count]:
-        buckets = [(starts.step, start, facet) for facet, starts in wanted for start in starts]
-        sql = f"""SELECT start, facet, name, detail, amount FROM (VALUES {",".join(["(?,?,?)"] * len(buckets))})
-            CROSS JOIN totals ON (step, start, facet) = (column1, column2, column3)"""
-        return await self._read(sql, *chain.from_iterable(buckets))
+    async def block(self, number: int) -> bytes | None:
+        found = await self._read("SELECT block FROM blocks WHERE number = ?", number)
+        return next((block for (block,) in found), None)
 
-    async def _state(self, condition: str, keys: Sequence[str]) -> list[tuple[str, bytes]]:
+    async def save_block(self, number: int, rows: int, outline: bytes, block: bytes) -> None:
+        count = "SELECT count(*) FROM entries INDEXED BY entries_rows WHERE seq >= ? AND seq < ?"
+        sql = f"INSERT OR REPLACE INTO blocks SELECT ?, ?, ? WHERE ({count}) = ?"
+        values = (number, outline, block, positions(number).start, positions(number).stop, rows)
+        if await self.format() != 1:
+            await self._write(lambda db: db.execute(sql, values).rowcount, seconds=_GAP_SECONDS)
+
+    async def remove(self, positions: Sequence[int], swaps: Sequence[Swap]) -> bool:
+        def job(db: Db) -> bool:
+            removed = db.execute(f"DELETE FROM entries WHERE seq IN ({_marks(positions)})", positions).rowcount
+            if removed < len(positions) or _swap(db, swaps):
+                db.rollback()
+                return False
+            db.execute("DELETE FROM blocks WHERE number = ?", (positions[0] // BLOCK,))
+            return True
+
+        done = await self._write(job)
+        await asyncio.sleep(_GAP_SECONDS)
+        return done
+
+    async def free_bytes(self) -> None:
+        return None
+
+    async def _values(self, keys: Sequence[str]) -> list[tuple[str, bytes]]:
         """A WAL reader waits for no writer, so this skips the thread, which costs ten times the query."""
-        sql = f"SELECT key, value FROM state WHERE {condition} AND +expires > ?"
+        sql = f"SELECT key, value FROM state WHERE key IN ({_marks(keys)}) AND +expires > ?"
         try:
             return self._direct.execute(sql, (*keys, time.time())).fetchall()
         except sqlite3.Error:  # as while another process recovers the WAL
@@ -157,12 +200,29 @@ class SqliteStore(Store):
     async def _read(self, sql: str, *values: object) -> list[Any]:
         return await self._reader.run(lambda db: db.execute(sql, values).fetchall())
 
-    async def _write(self, job: Callable[[Db], T], durable: bool = False) -> T:
-        deadline = time.monotonic() + LOCK_SECONDS  # time in the queue counts, so that waits do not add up
+    async def _read_by_format(self, *values: object, old: str | None, new: str | None) -> list[Any]:
+        """Runs the query for the format that the file has now, which a server may upgrade at any moment."""
+
+        def job(db: Db) -> list[Any]:
+            with db:
+                db.execute("BEGIN")
+                sql = new
+                if format_of(db) == 1:
+                    sql = old
+                if sql is None:
+                    return []
+                return db.execute(sql, values).fetchall()
+
+        return await self._reader.run(job)
+
+    async def _write(self, job: Callable[[Db], T], durable: bool = False, seconds: float | None = None) -> T:
+        deadline = time.monotonic() + (seconds or LOCK_SECONDS)  # time in the queue counts, so waits do not add up
+        sync = "NORMAL"
+        if durable:
+            sync = "FULL"
 
         def transaction(db: Db) -> T:
             wait = max(0, int((deadline - time.monotonic()) * 1000))
-            sync = "FULL" if durable else "NORMAL"
             with db:
                 db.executescript(f"PRAGMA busy_timeout = {wait}; PRAGMA synchronous = {sync}; BEGIN IMMEDIATE")
                 return job(db)
@@ -170,17 +230,14 @@ class SqliteStore(Store):
         return await self._writer.run(transaction)
 
     async def _delete(self, table: str, condition: str, *values: object) -> None:
-        sql = (
-            f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} LIMIT {_ROWS_PER_PRUNE})"
-        )
-        while await self._write(lambda db: db.execute(sql, values).rowcount) == _ROWS_PER_PRUNE:  # noqa: ASYNC110
-            await asyncio.sleep(0.02)  # SQLite's lock has no queue: other workers need a gap to get it
+        some = f"SELECT rowid FROM {table} WHERE {condition} LIMIT {_ROWS_PER_SWEEP}"
+        sql = f"DELETE FROM {table} WHERE rowid IN ({some})"
+        while await self._write(lambda db: db.execute(sql, values).rowcount) == _ROWS_PER_SWEEP:  # noqa: ASYNC110
+            await asyncio.sleep(_GAP_SECONDS)
 
 
-def _search(where: Filter) -> tuple[str, list[object]]:
-    values = where.values()
-    conditions = "".join(f" AND {name} = ?" for name in values)
-    return f"INDEXED BY entries_search WHERE at >= ?{conditions}", [where.since, *values.values()]
+def _marks(values: Sequence[object]) -> str:
+    return ",".join("?" * len(values))
 
 
 def _set(db: Db, key: str, value: bytes | None, expires: float) -> None:
@@ -190,53 +247,50 @@ def _set(db: Db, key: str, value: bytes | None, expires: float) -> None:
         db.execute("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", (key, expires, value))
 
 
-def _claim(db: Db, swaps: Sequence[Swap], takes: Sequence[Take]) -> Swap | Take | None:
+def _swap(db: Db, swaps: Sequence[Swap]) -> Swap | None:
+    """Returns the first that cannot be made."""
     now = time.time()
     for swap in swaps:
-        held = db.execute("SELECT value FROM state WHERE key = ? AND expires > ?", (swap.key, now)).fetchone()
-        if (held[0] if held else None) != swap.old:
+        found = db.execute("SELECT value FROM state WHERE key = ? AND expires > ?", (swap.key, now))
+        (held,) = found.fetchone() or (None,)
+        if held != swap.old:
             return swap
         _set(db, swap.key, swap.new, now + swap.seconds)
-    for take in takes:
-        used = db.execute("SELECT count(*) FROM takes WHERE key = ? AND at > ?", (take.key, now - take.seconds))
-        if used.fetchone()[0] >= take.count:
-            return take
-        db.execute("INSERT INTO takes VALUES (?, ?, ?)", (take.key, now, now + take.seconds))
     return None
 
 
-def _append(db: Db, items: Sequence[Packed | Tally]) -> None:
-    ids = [(item.id,) for item in items if isinstance(item, Packed)]
-    stages = dict(_for_rows(db, "SELECT id, stage FROM (VALUES {}) CROSS JOIN entries ON id = column1", ids))
-    rows, schemas = [], {}
-    uncounted: list[Packed | Tally] = []
+def _take(db: Db, takes: Sequence[Take]) -> Take | None:
+    """Returns the first that cannot be made."""
+    now = time.time()
+    for take in takes:
+        sql = "SELECT count(*) - count(amount), group_concat(amount, ' ') FROM takes WHERE key = ? AND at > ?"
+        ones, others = db.execute(sql, (take.key, now - take.seconds)).fetchone()
+        used = ones * ONE + sum(map(int, (others or "").split()))
+        amount = amount_of(take)
+        if used + amount > limit_of(take):
+            return take
+        stored = None
+        if amount != ONE:
+            stored = str(amount)
+        db.execute("INSERT INTO takes VALUES (?, ?, ?, ?, ?)", (take.key, now, now + take.seconds, take.token, stored))
+    return None
+
+
+def _append(db: Db, items: Sequence[Packed]) -> None:
+    ids = [(item.id,) for item in items]
+    held = _for_rows(db, "SELECT id, stage, seq FROM (VALUES {}) CROSS JOIN entries ON id = column1", ids)
+    stages = {entry_id: stage for entry_id, stage, _ in held}
+    rows = []
+    schemas = {}
     for item in items:
-        if isinstance(item, Tally):
-            if not _claim(db, [Swap(f"tally:{item.id}", None, b"", 3600)], ()):
-                uncounted.append(item)
-        elif item.stage >= stages.get(item.id, 0):
-            if item.id not in stages:
-                uncounted.append(item)
+        if item.stage >= stages.get(item.id, 0):
             stages[item.id] = item.stage
-            rows.append((item.id, item.at, item.stage, *item.values, item.schema_id, item.body))
+            rows.append((item.id, item.at, item.stage, item.schema_id, item.body, item.row))
             schemas[item.schema_id] = item.schema
     _for_rows(db, _SAVE, rows)
+    _for_rows(db, "DELETE FROM blocks WHERE number IN (VALUES {})", [(seq // BLOCK,) for _, _, seq in held])
     (head,) = db.execute("SELECT max(seq) FROM entries").fetchone()
     _for_rows(db, _SAVE_SCHEMAS, [(name, head, schema) for name, schema in schemas.items() if schema])
-    _for_rows(db, _ADD, _sums(uncounted))
-
-
-def _sums(items: Sequence[Packed | Tally]) -> list[tuple[object, ...]]:
-    minutes: dict[tuple[int, str, str, str], int] = defaultdict(int)
-    for item in items:
-        minute = int(item.at) // 60 * 60
-        for facet, name, detail, amount in item.facts:
-            minutes[minute, facet, name, detail] += amount
-    sums: dict[tuple[int, int, str, str, str], int] = defaultdict(int)
-    for (minute, facet, name, detail), amount in minutes.items():
-        for step in STEPS:
-            sums[step, minute // step * step, facet, name, detail] += amount
-    return [(*key, amount) for key, amount in sums.items()]
 
 
 def _for_rows(db: Db, sql: str, rows: Sequence[tuple[object, ...]]) -> list[Any]:

@@ -7,33 +7,47 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from callmend.core.ports import StoreError
-from callmend.store.base import FORMAT
+from callmend.store.backend import FORMAT
 
 APPLICATION_ID = 0x636D6E64  # "cmnd"
 _START_SECONDS = 10
 
+_SINCE_FORMAT_2 = f"""
+-- The rows are read from here, since the entries between them would make the table slow to walk.
+CREATE INDEX entries_rows ON entries (seq, row);
+CREATE TABLE blocks (number INTEGER PRIMARY KEY, outline BLOB NOT NULL, block BLOB NOT NULL);
+PRAGMA user_version = {FORMAT}
+"""
+
 _TABLES = f"""
 CREATE TABLE state (key TEXT PRIMARY KEY, expires REAL NOT NULL, value BLOB NOT NULL);
 CREATE INDEX state_expires ON state (expires);
-CREATE TABLE takes (key TEXT NOT NULL, at REAL NOT NULL, expires REAL NOT NULL);
-CREATE INDEX takes_key ON takes (key, at);
+-- `amount` is NULL for 1, and otherwise a whole number that is too long for INTEGER.
+CREATE TABLE takes (key TEXT NOT NULL, at REAL NOT NULL, expires REAL NOT NULL, token TEXT, amount TEXT);
+CREATE INDEX takes_key ON takes (key, at, amount);
 CREATE INDEX takes_expires ON takes (expires);
 CREATE TABLE entries (
     seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, at REAL NOT NULL, stage INTEGER NOT NULL,
-    outcome TEXT, tool TEXT, model TEXT, caller TEXT, user TEXT, request TEXT, schema TEXT, body BLOB NOT NULL
+    schema TEXT, body BLOB NOT NULL, row BLOB
 );
-CREATE INDEX entries_at ON entries (at);
--- One narrow index, read in order, serves any mix of filters, and costs a write far less than one for each.
-CREATE INDEX entries_search ON entries (seq, at, outcome, tool, model, caller, user, request);
 -- No entry after `seq` uses the schema.
 CREATE TABLE schemas (id TEXT PRIMARY KEY, seq INTEGER NOT NULL, body BLOB NOT NULL);
 CREATE INDEX schemas_seq ON schemas (seq);
-CREATE TABLE totals (
-    step INTEGER, start INTEGER, facet TEXT, name TEXT, detail TEXT, amount INTEGER NOT NULL,
-    PRIMARY KEY (step, start, facet, name, detail)
-) WITHOUT ROWID;
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT}
+{_SINCE_FORMAT_2}
+"""
+
+# The columns that format 1 searched stay, unused: dropping them would rewrite every entry.
+_FROM_FORMAT_1 = f"""
+ALTER TABLE takes ADD COLUMN token TEXT;
+ALTER TABLE takes ADD COLUMN amount TEXT;
+DROP INDEX takes_key;
+CREATE INDEX takes_key ON takes (key, at, amount);
+ALTER TABLE entries ADD COLUMN row BLOB;
+DROP INDEX entries_at;
+DROP INDEX entries_search;
+DROP TABLE totals;
+{_SINCE_FORMAT_2}
 """
 
 
@@ -42,8 +56,18 @@ def connect(path: Path, timeout: float) -> sqlite3.Connection:
     return sqlite3.connect(uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
 
 
+def format_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def upgrade_tables(db: sqlite3.Connection) -> None:
+    """From format 1, within the caller's transaction."""
+    for statement in _FROM_FORMAT_1.split(";"):
+        db.execute(statement)
+
+
 def prepare(path: Path, create: bool) -> Path:
-    """Returns the full path of a store of this format, or raises StoreError having changed nothing."""
+    """Returns the full path of a store of a known format, or raises StoreError having changed nothing."""
     path = Path(os.path.expanduser(path)).absolute()
     try:
         if path.is_dir():
@@ -69,7 +93,7 @@ def prepare(path: Path, create: bool) -> Path:
 
 
 def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
-    """Raises StoreError for a database that is neither blank nor of this format."""
+    """Raises StoreError for a database that is neither blank nor of a known format."""
     application, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
@@ -77,7 +101,7 @@ def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
         return True
     if application != APPLICATION_ID:
         raise StoreError(f"{path} is another program's database, and not a callmend store.")
-    if version != FORMAT:
+    if version not in (1, FORMAT):
         raise StoreError(f"The store {path} has format {version}, and this callmend reads {FORMAT}. Upgrade callmend.")
     return False
 

@@ -1,116 +1,188 @@
-"""Running totals by minute, hour and day, so that no summary has to read the entries."""
+"""Adds up the rows that pass a filter."""
 
-import os
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
-from callmend.core.events import AuditEntry, Outcome, Reask
+from callmend.core.events import Outcome
+from callmend.store.blocks import decode_traits
+from callmend.store.filters import Filter, Selection
+from callmend.store.rows import REASK, Traits
 
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
-OTHER = "(other)"  # names that came after a cap was reached
-NOT_OFFERED = "(not offered)"  # tool names that the model made up
+OTHER = "(other)"  # names beyond the largest MAX_ROWS
+MAX_ROWS = 1000
+STEPS = {60: 200, 3600: 200, 86400: 400}  # seconds in a step of the series -> the most steps of that length
 
-STEPS = {60: 200, 3600: 200, 86400: 400}  # seconds in a bucket -> how many buckets are kept
-MAX_ROWS = 1000  # of one facet in one bucket; further names count as OTHER
-_FACETS = ("tools", "models", "repairs", "problems", "rejections", "reasks", "tokens")
+Table = dict[str, Counter[str]]  # name -> detail -> amount
+Tables = dict[str, Table]  # by the name of the field of Totals that each goes into
 
-Fact = tuple[str, str, str, int]  # facet, name, detail, amount
-Count = tuple[int, str, str, str, int]  # the start of a bucket, then a fact
-Table = dict[str, Counter[str]]
-
-
-class Tally(NamedTuple):
-    """Facts that belong to no entry. The id keeps a repeated write from counting them again."""
-
-    id: str
-    at: float
-    facts: list[Fact]
-
-
-class Span(NamedTuple):
-    """Buckets of one facet. The range holds their starts, and its step is their length."""
-
-    facet: str
-    starts: range
+_REASON_TABLES = {"reasked": "problems", "rejected": "rejections", "withheld": "withheld"}
 
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """Each table has its largest row first."""
+    """Each table has its largest row first. All count calls, but for `reasks` and `tokens`."""
 
-    since: int
+    since: int  # the start of the first step
     step: int
     outcomes: dict[str, int]
     series: dict[int, Counter[str]]  # the start of each step, oldest first, with no gaps -> outcome
     tools: Table  # tool -> outcome
     models: Table  # model -> outcome
+    callers: Table  # caller -> outcome
+    users: Table  # user -> outcome, for calls that have a user and are still in the record
     repairs: Table  # tool -> rule
     problems: Table  # tool -> why a call was re-asked
     rejections: Table  # tool -> why a call was rejected
+    withheld: Table  # tool -> why a call was withheld
+    shadow: Table  # tool -> the action that a rule in shadow would have taken
     reasks: Table  # model -> result
     tokens: Table  # model -> `input` or `output`, spent on re-asks
+    retried: int  # calls whose place was taken by a call of the next reply
+    removed: int  # calls that are counted here, though a cap has removed their entries
 
 
-def reason(entry: AuditEntry) -> str:
-    return entry.reason or (entry.problems[0].code if entry.problems else entry.action)
+def new_tables() -> Tables:
+    return defaultdict(lambda: defaultdict(Counter))
 
 
-def facts(entry: AuditEntry, tool: str, model: str) -> list[Fact]:
-    tool = tool if entry.offered else NOT_OFFERED
-    outcome = entry.outcome
-    found: list[Fact] = [("series", "", outcome, 1), ("tools", tool, outcome, 1), ("models", model, outcome, 1)]
-    if entry.repairs:
-        rules = Counter(repair.rule for repair in entry.repairs)
-        found += [("repairs", tool, rule, amount) for rule, amount in rules.items()]
-    if outcome in ("reasked", "rejected"):
-        found.append(("problems" if outcome == "reasked" else "rejections", tool, reason(entry), 1))
-    return found
+def cells(outcome: str, traits: Traits) -> Iterator[tuple[str, str, str]]:
+    """Where one call or re-ask counts: a table, a name and a detail."""
+    if outcome == REASK:
+        yield "reasks", traits.model, traits.result
+        return
+    tool = traits.tool_label
+    yield "series", "", outcome
+    yield "tools", tool, outcome
+    yield "models", traits.model, outcome
+    yield "callers", traits.caller, outcome
+    for rule in traits.repairs:
+        yield "repairs", tool, rule
+    if outcome in _REASON_TABLES:
+        yield _REASON_TABLES[outcome], tool, traits.reason
+    if traits.shadow:
+        yield "shadow", tool, traits.shadow
+    if traits.retried:
+        yield "retried", "", outcome
 
 
-def tally(reask: Reask, model: str) -> Tally:
-    tokens = [("tokens", model, "input", reask.input_tokens), ("tokens", model, "output", reask.output_tokens)]
-    # The upstream reports these, and an absurd figure must not overflow a sum that others share.
-    believable = [fact for fact in tokens if 0 < fact[3] < 10**9]
-    return Tally(os.urandom(12).hex(), reask.at, [("reasks", model, reask.result, 1), *believable])
+def add_tokens(tables: Tables, model: str, input_tokens: int, output_tokens: int) -> None:
+    if input_tokens:
+        tables["tokens"][model]["input"] += input_tokens
+    if output_tokens:
+        tables["tokens"][model]["output"] += output_tokens
 
 
-def lifetime(step: int, retention: float) -> float:
-    """How long after its start a bucket is kept."""
-    return min(step * STEPS[step], retention) + step
+def add_tables(tables: Tables, more: Tables) -> None:
+    for title, table in more.items():
+        for name, details in table.items():
+            tables[title][name].update(details)
 
 
-def spans(since: float, now: float) -> list[Span]:
-    """The series in the finest step that reaches back far enough, then the tables in as few buckets as cover it."""
-    step = next((step for step, kept in STEPS.items() if now - since <= step * kept), max(STEPS))
-    start = int(min(max(since, now - step * STEPS[step]), now)) // step * step
-    end = int(now) + 1
-    wider = next((wider for wider in STEPS if wider > step), step)
-    edge = -(-start // wider) * wider
-    cover = (range(start, min(edge, end), step), range(edge, end, wider))
-    return [Span("series", range(start, end, step)), *(Span(facet, part) for facet in _FACETS for part in cover)]
+def capped(table: Table) -> Table:
+    """The largest rows first, and the rest added up under OTHER."""
+    rows = sorted(table.items(), key=_largest_first)
+    kept = dict(rows[:MAX_ROWS])
+    for _, details in rows[MAX_ROWS:]:
+        kept.setdefault(OTHER, Counter()).update(details)
+    return dict(sorted(kept.items(), key=_largest_first))
 
 
-def add_up(period: Span, counts: Iterable[Count]) -> Totals:
-    by_facet: dict[str, list[Count]] = defaultdict(list)
-    for count in counts:
-        by_facet[count[1]].append(count)
-    series: dict[int, Counter[str]] = {start: Counter() for start in period.starts}
-    for start, _, _, outcome, amount in by_facet["series"]:
-        series[start][outcome] += amount
-    outcomes = {outcome: sum(step[outcome] for step in series.values()) for outcome in OUTCOMES}
-    tables = {facet: _table(by_facet[facet]) for facet in _FACETS}
-    return Totals(period.starts.start, period.starts.step, outcomes, series, **tables)
+def steps_between(since: float, until: float) -> range:
+    """The starts of the finest steps that span a period. The range's own step is their length."""
+    step = next((step for step, most in STEPS.items() if until - since <= step * most), max(STEPS))
+    start = min(max(since, until - step * STEPS[step]), until)
+    return range(int(start) // step * step, int(until) + 1, step)
 
 
-def _table(counts: list[Count]) -> Table:
-    """Each bucket may have names of its own, so the cap applies to their sum again."""
-    sizes: Counter[str] = Counter()
-    for _, _, name, _, amount in counts:
-        sizes[name] = sizes.get(name, 0) + amount
-    largest = {name for name, _ in sizes.most_common(MAX_ROWS)}
-    table: Table = defaultdict(Counter)
-    for _, _, name, detail, amount in counts:
-        table[name if name in largest else OTHER][detail] += amount
-    return dict(sorted(table.items(), key=lambda row: (-row[1].total(), row[0])))
+class Summation:
+    """Totals in the making."""
+
+    def __init__(self, where: Filter, now: float) -> None:
+        self._steps = steps_between(where.since, max(0, min(where.until, now)))
+        self._series: dict[int, Counter[str]] = {start: Counter() for start in self._steps}
+        self._tables = new_tables()
+        self._traits: dict[str, Counter[bytes]] = defaultdict(Counter)  # by outcome
+        self._users: dict[str, Counter[str | None]] = defaultdict(Counter)  # by outcome
+        self._removed = 0
+
+    def add(self, selection: Selection) -> None:
+        outcome = selection.outcome
+        columns = selection.columns
+        traits = list(map(columns.traits.__getitem__, selection.of(columns.trait)))
+        self._traits[outcome].update(traits)
+        if outcome == REASK:
+            for encoded, tokens in zip(traits, selection.of(columns.tokens), strict=True):
+                add_tokens(self._tables, decode_traits(encoded).model, *tokens)
+        else:
+            self._users[outcome].update(selection.of(columns.user))
+            self._add_to_series(outcome, selection.of(columns.at))
+
+    def add_removed(self, start: int, tables: Tables) -> None:
+        add_tables(self._tables, tables)
+        for outcomes in tables.get("series", {}).values():
+            self._series[self._step_of(start)].update(outcomes)
+            self._removed += sum(outcomes.values())
+
+    def totals(self) -> Totals:
+        tables = self._tables
+        for outcome, counts in self._traits.items():
+            for encoded, amount in counts.items():
+                for title, name, detail in cells(outcome, decode_traits(encoded)):
+                    tables[title][name][detail] += amount
+        return Totals(
+            since=self._steps.start,
+            step=self._steps.step,
+            outcomes={outcome: sum(step[outcome] for step in self._series.values()) for outcome in OUTCOMES},
+            series=self._series,
+            tools=capped(tables["tools"]),
+            models=capped(tables["models"]),
+            callers=capped(tables["callers"]),
+            users=self._user_table(),
+            repairs=capped(tables["repairs"]),
+            problems=capped(tables["problems"]),
+            rejections=capped(tables["rejections"]),
+            withheld=capped(tables["withheld"]),
+            shadow=capped(tables["shadow"]),
+            reasks=capped(tables["reasks"]),
+            tokens=capped(tables["tokens"]),
+            retried=tables["retried"][""].total(),
+            removed=self._removed,
+        )
+
+    def _user_table(self) -> Table:
+        """There may be as many users as calls, so only the largest get a row of their own."""
+        sizes: Counter[str | None] = Counter()
+        for counts in self._users.values():
+            counts.pop(None, 0)
+            sizes.update(counts)
+        table: Table = defaultdict(Counter)
+        largest = [user for user, _ in sizes.most_common(MAX_ROWS) if user is not None]
+        for outcome, counts in self._users.items():
+            for user in largest:
+                if user in counts:
+                    table[user][outcome] = counts.pop(user)
+            if counts:
+                table[OTHER][outcome] += counts.total()
+        return dict(sorted(table.items(), key=_largest_first))
+
+    def _add_to_series(self, outcome: str, times: Sequence[float]) -> None:
+        done = 0
+        while done < len(times):
+            start = self._step_of(times[done])
+            end = bisect_left(times, start + self._steps.step, done + 1)
+            self._series[start][outcome] += end - done
+            done = end
+
+    def _step_of(self, at: float) -> int:
+        """A time outside the series, as from a clock that is ahead, counts in the nearest step."""
+        start = int(at) // self._steps.step * self._steps.step
+        return min(max(start, self._steps[0]), self._steps[-1])
+
+
+def _largest_first(row: tuple[str, Counter[str]]) -> tuple[int, str]:
+    name, details = row
+    return -details.total(), name

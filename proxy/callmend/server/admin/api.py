@@ -56,7 +56,7 @@ def add_api(app: FastAPI, runtime: Runtime) -> None:
     @api.get("/totals")
     async def totals(seconds: Annotated[int, Query(ge=1, le=10**9)] = 86400) -> Response:
         await runtime.recorder.flush()
-        return _json(await store.totals(time.time() - seconds))
+        return _json(await store.totals(Filter(since=time.time() - seconds)))
 
     @api.get("/approvals")
     async def approvals() -> Response:

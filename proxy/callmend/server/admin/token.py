@@ -5,7 +5,7 @@ import secrets
 
 from callmend.core.ports import Swap
 from callmend.store import Store
-from callmend.store.sqlite import SqliteStore
+from callmend.store.sqlite import SqliteBackend
 
 OFF = "Set CALLMEND_ADMIN_TOKEN: on Redis, which others may read, callmend does not generate one."
 
@@ -19,7 +19,7 @@ def given_token() -> str:
 
 async def admin_token(store: Store) -> str | None:
     """The operator's own, or else one that is kept in the SQLite file, so that workers and restarts share it."""
-    if given_token() or not isinstance(store, SqliteStore):
+    if given_token() or not isinstance(store.backend, SqliteBackend):
         return given_token() or None
     while not (stored := (await store.get(_KEY))[0]):
         await store.commit([Swap(_KEY, None, secrets.token_urlsafe(24).encode(), _FOR_GOOD)])

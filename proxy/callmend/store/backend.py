@@ -1,0 +1,92 @@
+"""The few steps that SQLite and Redis each supply. All the logic of the audit record is written once, on top."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from callmend.core.ports import StoreError, Swap, Take
+from callmend.store.format_1 import Count
+from callmend.store.records import Packed
+
+FORMAT = 2
+LISTED = ("approval:", "waiting:")  # keys that start so can be listed quickly
+
+Stored = tuple[int, bytes, bytes | None]  # an entry's position, its body and its schema
+
+
+class Unreachable(StoreError):
+    """An outage, as opposed to a refusal that waiting will not cure."""
+
+
+class Backend(Protocol):
+    """Each step is atomic, and raises StoreError when it cannot be done. All work on a store of format 1, except for
+    writing entries, takes and blocks."""
+
+    location: str  # holds no password
+
+    async def start(self, serving: bool) -> None:
+        """Raises StoreError for a store that cannot be used, and warns a server of settings that put writes at risk."""
+
+    async def close(self) -> None: ...
+
+    async def check(self) -> None:
+        """Raises StoreError unless the store takes writes."""
+
+    async def format(self) -> int:
+        """The format that the store has now, or 0 if nothing was ever written to it."""
+
+    async def format_1_totals(self) -> list[Count]: ...
+
+    async def upgrade(self, swaps: Sequence[Swap]) -> None:
+        """Makes it a store of this format and sets those values, unless another worker was first."""
+
+    # State
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    async def peek(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    async def keys(self, prefix: str) -> list[str]: ...
+
+    async def put(self, key: str, value: bytes, seconds: float) -> None: ...
+
+    async def commit(
+        self, swaps: Sequence[Swap], takes: Sequence[Take], items: Sequence[Packed]
+    ) -> Swap | Take | None: ...
+
+    async def give_back(self, takes: Sequence[Take]) -> None: ...
+
+    async def sweep(self) -> None:
+        """Removes expired state, and schemas that no entry uses."""
+
+    # The audit record
+
+    async def append(self, items: Sequence[Packed]) -> None:
+        """Gives each the next position, unless a copy at a later stage is stored. Drops the block of a replaced one."""
+
+    async def span(self) -> range:
+        """From the first position in use to the last one given out."""
+
+    async def entry(self, entry_id: str) -> Stored | None: ...
+
+    async def entries(self, positions: Sequence[int]) -> list[Stored]:
+        """Those that are still there, in any order."""
+
+    async def rows(self, positions: range) -> list[tuple[int, bytes | None]]:
+        """In order of position. The row is None for an entry of format 1."""
+
+    async def outlines(self) -> dict[int, bytes]:
+        """Of all stored blocks, by number."""
+
+    async def block(self, number: int) -> bytes | None: ...
+
+    async def save_block(self, number: int, rows: int, outline: bytes, block: bytes) -> None:
+        """Only if it still has that many rows. Rows can leave a complete block, but none can enter it."""
+
+    async def remove(self, positions: Sequence[int], swaps: Sequence[Swap]) -> bool:
+        """Removes rows of one block, their entries and the block, and makes the swaps, even in a full store.
+
+        Returns False, having done nothing, if a row has gone or a swap cannot be made.
+        """
+
+    async def free_bytes(self) -> int | None:
+        """The room left in a store of fixed size."""

@@ -1,0 +1,207 @@
+"""The store as the rest of callmend uses it: expiring state and the audit record, on any backend."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from callmend.core.events import AuditEntry
+from callmend.core.ports import State, StoreError, Swap, Take
+from callmend.store import format_1
+from callmend.store.backend import FORMAT, Backend
+from callmend.store.blocks import positions
+from callmend.store.filters import EVERYTHING, Filter, Sieve
+from callmend.store.pruning import Pruner, Retention
+from callmend.store.reader import Reader
+from callmend.store.records import Packed, Record, pack, unpack
+from callmend.store.removed import Bucket, adding, buckets_for, decode_tables, seconds_left
+from callmend.store.rows import REASK, searchable
+from callmend.store.totals import Summation, Tables, Totals
+
+_FIRST_PRUNE_BYTES = 256 * 1024
+_PRUNES_PER_FILL = 64  # how often a worker prunes while it writes as many bytes as the record may have
+
+
+class Store(State):
+    """Every method raises StoreError when the store cannot be used.
+
+    Each entry has a position, `Record.seq`. An entry that is replaced moves to the end, where followers see it again.
+    """
+
+    def __init__(self, backend: Backend, retention: Retention, serving: bool) -> None:
+        self.backend = backend
+        self.location = backend.location  # holds no password
+        self._reader = Reader(backend)
+        self._pruner = Pruner(backend, retention)
+        self._retention = retention
+        self._serving = serving
+        self._upgraded = False
+        self._upgrading = asyncio.Lock()
+        self._bytes_until_prune: float = _FIRST_PRUNE_BYTES
+
+    async def ping(self) -> None:
+        """Raises StoreError unless the store takes writes."""
+        await self._prepare_to_write()
+        await self.backend.check()
+
+    async def close(self) -> None:
+        await self.backend.close()
+
+    async def upgrade(self) -> None:
+        """Brings a store of format 1 to this format. All is read first, and then changed in one step."""
+        async with self._upgrading:
+            if self._upgraded:
+                return
+            found = await self.backend.format()
+            swaps = []
+            if found == 1:
+                now = time.time()
+                for bucket, tables in (await self._removed_in_format_1()).items():
+                    swaps.append(adding(bucket, None, tables, seconds_left(bucket, self._retention.seconds, now)))
+            if found != FORMAT:
+                await self.backend.upgrade(swaps)
+            self._upgraded = True
+
+    # State
+
+    async def get(self, *keys: str) -> list[bytes | None]:
+        return await self.backend.get(keys)
+
+    async def peek(self, *keys: str) -> list[bytes | None]:
+        return await self.backend.peek(keys)
+
+    async def keys(self, prefix: str) -> list[str]:
+        return await self.backend.keys(prefix)
+
+    async def scan(self, group: str) -> dict[str, bytes]:
+        keys = await self.keys(f"{group}:")
+        return {key: value for key, value in zip(keys, await self.get(*keys), strict=True) if value is not None}
+
+    async def put(self, key: str, value: bytes, seconds: float) -> None:
+        await self._prepare_to_write()
+        await self.backend.put(key, value, seconds)
+
+    async def commit(
+        self, swaps: Sequence[Swap], takes: Sequence[Take] = (), entries: Sequence[AuditEntry] = ()
+    ) -> Swap | Take | None:
+        items = [pack(entry) for entry in entries]
+        await self._prepare_to_write(needs_this_format=bool(takes or items))
+        self._bytes_until_prune -= _size(items)
+        return await self.backend.commit(swaps, takes, items)
+
+    async def give_back(self, takes: Sequence[Take]) -> None:
+        if takes:
+            await self._prepare_to_write(needs_this_format=True)
+            await self.backend.give_back(takes)
+
+    # The audit record
+
+    async def append(self, items: Sequence[Packed]) -> None:
+        """Stores entries and re-asks, all or none. Repeating it counts nothing twice."""
+        await self._prepare_to_write(needs_this_format=True)
+        await self.backend.append(items)
+        self._bytes_until_prune -= _size(items)
+        if self._bytes_until_prune < 0:  # large entries could fill the store before the next regular pruning
+            with suppress(StoreError):
+                await self.prune()
+
+    async def prune(self) -> None:
+        """Removes expired state, and what the retention no longer covers."""
+        await self._prepare_to_write(needs_this_format=True)
+        self._bytes_until_prune = await self._pruner.prune() / _PRUNES_PER_FILL
+
+    async def audited(self, entry_id: str) -> AuditEntry | None:
+        record = await self.entry(entry_id)
+        if record is None or record.cut:
+            return None
+        return record.entry
+
+    async def entry(self, entry_id: str) -> Record | None:
+        stored = await self.backend.entry(searchable(entry_id))
+        if stored is None or not stored[1]:
+            return None
+        return unpack(*stored)
+
+    async def head(self) -> int:
+        """The last position given out, or 0."""
+        return (await self.backend.span()).stop - 1
+
+    async def count(self, where: Filter = EVERYTHING) -> int:
+        return sum([len(found) async for found in self._positions(where, await self.backend.span())])
+
+    async def latest(self, where: Filter = EVERYTHING, limit: int = 100, before: int | None = None) -> list[Record]:
+        """Newest first. For the next page, pass the last record's `seq` as `before`."""
+        if before is None:
+            before = await self.head() + 1
+        return await self._select(where, range(before), limit, newest_first=True)
+
+    async def following(self, after: int, where: Filter = EVERYTHING, limit: int = 500) -> tuple[list[Record], int]:
+        """What came after a position, oldest first, and the position to ask with next."""
+        head = await self.head()
+        limit = max(limit, 1)
+        records = await self._select(where, range(after + 1, head + 1), limit, newest_first=False)
+        if len(records) == limit:
+            return records, records[-1].seq
+        return records, head
+
+    async def stream(self, where: Filter = EVERYTHING) -> AsyncIterator[Record]:
+        """What is there now, oldest first, a page in memory at a time."""
+        async for found in self._positions(where, await self.backend.span()):
+            async for stored in self._reader.entries(found):
+                yield unpack(*stored)
+
+    async def totals(self, where: Filter = EVERYTHING) -> Totals:
+        """Of the calls that `latest` lists for the same filter. For a bare period, of those that a cap removed too."""
+        now = time.time()
+        summation = Summation(where, now)
+        sieve = Sieve(where)
+        async for _, block in self._reader.blocks(where):
+            for selection in sieve.select(block):
+                summation.add(selection)
+        if where.is_only_a_period:
+            for bucket, tables in (await self._removed(buckets_for(where, now))).items():
+                summation.add_removed(bucket.start, tables)
+        return summation.totals()
+
+    async def _prepare_to_write(self, needs_this_format: bool = False) -> None:
+        """A command that only visits leaves the format alone if it can, since an older server may still be running."""
+        if not self._upgraded and (self._serving or needs_this_format):
+            await self.upgrade()
+
+    async def _positions(self, where: Filter, between: range, newest_first: bool = False) -> AsyncIterator[list[int]]:
+        """Of the calls that pass a filter, a block at a time."""
+        sieve = Sieve(where)
+        async for number, block in self._reader.blocks(where, between, newest_first):
+            start = positions(number).start
+            found = []
+            for selection in sieve.select(block):
+                if selection.outcome != REASK:
+                    found += [start + place for place in selection.of(selection.columns.place)]
+            yield sorted(filter(between.__contains__, found), reverse=newest_first)
+
+    async def _select(self, where: Filter, between: range, limit: int, newest_first: bool) -> list[Record]:
+        records: list[Record] = []
+        async for found in self._positions(where, between, newest_first):
+            waiting = iter(found)
+            # An entry may have been replaced or pruned since its block was read.
+            while wanted := list(islice(waiting, max(limit - len(records), 0))):
+                records += [unpack(*stored) async for stored in self._reader.entries(wanted)]
+            if len(records) >= limit:
+                break
+        return records
+
+    async def _removed(self, buckets: list[Bucket]) -> dict[Bucket, Tables]:
+        if not self._upgraded and await self.backend.format() == 1:
+            removed = await self._removed_in_format_1()
+            return {bucket: removed[bucket] for bucket in buckets if bucket in removed}
+        values = await self.backend.get([bucket.key for bucket in buckets])
+        return {bucket: decode_tables(value) for bucket, value in zip(buckets, values, strict=True) if value}
+
+    async def _removed_in_format_1(self) -> dict[Bucket, Tables]:
+        return await format_1.removed_totals(await self.backend.format_1_totals(), self._reader.bodies())
+
+
+def _size(items: Sequence[Packed]) -> int:
+    schemas = {item.schema_id: len(item.schema) for item in items}
+    return sum(len(item.body) + len(item.row) for item in items) + sum(schemas.values())
