@@ -7,7 +7,8 @@ import timeit
 from pathlib import Path
 
 from callmend.core.calls import Call, Caller, Tool
-from callmend.policy.load import load_policy
+from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.loading.load import load_policy
 from callmend.policy.policy import Policy
 
 ENTRY = """\
@@ -41,8 +42,8 @@ def microseconds(work, number=300):
 
 
 def report(label, policy, seconds):
-    rulebook, caller = policy.bind(TOOLS), Caller(user="u1")
-    row = [f"{seconds:.3f}", f"{microseconds(lambda: policy.bind(TOOLS), 20):.0f}"]
+    rulebook, caller = Rulebook(policy, TOOLS), Caller(user="u1")
+    row = [f"{seconds:.3f}", f"{microseconds(lambda: Rulebook(policy, TOOLS), 20):.0f}"]
     for name, text in CALLS.items():
         calls = [Call(name, json.dumps({"rows": 5, "text": text}))]
         assert rulebook.judge(calls, caller, "m")[0].action == "allow"

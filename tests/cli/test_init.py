@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from callmend.cli.main import app
 from callmend.core.calls import Tool
-from callmend.policy.load import load_policy
+from callmend.policy.loading.load import load_policy
 from tests.support import mcp_server
 from tests.support.application import Application, Route, tool
 from tests.support.entries import fill

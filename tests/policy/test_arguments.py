@@ -6,6 +6,8 @@ import pytest
 
 from callmend.core.calls import Call, Caller, Execution, McpServer, Tool
 from callmend.policy import PolicyError
+from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.loading.load import with_mcp_tools
 from callmend.policy.secrets import masked, scrubbed
 from tests.support.policy import judge, load, takes
 
@@ -114,15 +116,15 @@ def test_injection(tmp_path, schema, user, delivered):
     policy, tool = load(tmp_path, "tools: {t: {inject: {user_id: caller.user}}}"), Tool("t", schema)
     verdict = judge(policy, tool, {"id": "a", "user_id": "u2", "User-Id": "u3"}, user)
     assert (json.loads(verdict.text) if verdict.action == "allow" else verdict.reason) == delivered
-    assert "user" not in json.dumps(policy.bind([tool]).shown[0].schema)
-    assert len(policy.bind([tool]).hidden["t"]) == 1
+    assert "user" not in json.dumps(Rulebook(policy, [tool]).shown[0].schema)
+    assert len(Rulebook(policy, [tool]).hidden["t"]) == 1
 
 
 def test_constraints_are_shown_in_a_form_that_strict_mode_takes(tmp_path):
     policy = load(tmp_path, QUERY_POLICY)
     before = json.dumps(QUERY.schema)
     strict = Tool(QUERY.name, QUERY.schema, strict=True)
-    loose, strict = (policy.bind([tool]).shown[0].schema["properties"]["max_rows"] for tool in (QUERY, strict))
+    loose, strict = (Rulebook(policy, [tool]).shown[0].schema["properties"]["max_rows"] for tool in (QUERY, strict))
     assert loose == {"type": "integer", "maximum": 1000, "default": 50}
     assert strict == {"type": "integer", "description": "(maximum: 1000) (default: 50)"}
     assert json.dumps(QUERY.schema) == before
@@ -131,7 +133,7 @@ def test_constraints_are_shown_in_a_form_that_strict_mode_takes(tmp_path):
 def test_a_tool_that_needs_no_change_is_shown_as_it_came(tmp_path):
     policy = load(tmp_path, 'unknown: drop\ntools: {"*": {action: approve, args: {table: {aliases: [from]}}}}')
     tools = [QUERY, Tool("bare"), Tool("odd", {"properties": {"a": True}, "required": []})]
-    assert all(shown is tool for shown, tool in zip(policy.bind(tools).shown, tools, strict=True))
+    assert all(shown is tool for shown, tool in zip(Rulebook(policy, tools).shown, tools, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,7 @@ def test_executions_and_servers(tmp_path):
 
 
 def test_an_offered_tool_is_described_by_its_signature(tmp_path):
-    rulebook = load(tmp_path, EXECUTED, shop=SHOP).bind([QUERY])
+    rulebook = Rulebook(load(tmp_path, EXECUTED, shop=SHOP), [QUERY])
     assert [tool.name for tool in rulebook.shown] == ["query_database", "status"]
     assert rulebook.shown[1].description == "Look up an order."
     assert list(rulebook.shown[1].schema["properties"]) == ["order_id"]
@@ -209,11 +211,11 @@ def test_an_executed_tool_keeps_its_schema_when_offered_as_free_text(tmp_path):
 def test_an_mcp_tool_is_denied_until_its_server_describes_it(tmp_path):
     policy = load(tmp_path, EXECUTED, shop=SHOP)
     assert judge(policy, "write", {"path": "a"}).action == "deny"
-    described = policy.described({"write": Tool("write", takes("path", path="string"), "Writes.")})
+    described = with_mcp_tools(policy, {"write": Tool("write", takes("path", path="string"), "Writes.")})
     assert [judge(described, "write", arguments).action for arguments in ({"path": "a"}, {})] == ["allow", "reask"]
-    assert described.bind([]).shown[1].schema["properties"] == {"path": {"type": "string", "maxLength": 9}}
+    assert Rulebook(described, []).shown[1].schema["properties"] == {"path": {"type": "string", "maxLength": 9}}
     with pytest.raises(PolicyError, match='no argument "path"\n  did you mean "paths"'):
-        policy.described({"write": Tool("write", takes(paths="array"))})
+        with_mcp_tools(policy, {"write": Tool("write", takes(paths="array"))})
 
 
 LOGIN = Tool("login", takes("name", name="string", password="string"))
@@ -238,7 +240,7 @@ SECRET = "tools: {login: {args: {password: {secret: true, aliases: [pw], maxLeng
 )
 @pytest.mark.parametrize("unknown", ["reask", "drop"])
 def test_a_secret_is_nowhere_in_a_masked_verdict(tmp_path, call, unknown):
-    verdicts = load(tmp_path, f"{SECRET}\nunknown: {unknown}").bind([LOGIN]).judge([call], Caller(), "")
+    verdicts = Rulebook(load(tmp_path, f"{SECRET}\nunknown: {unknown}"), [LOGIN]).judge([call], Caller(), "")
     assert "hunter2" in repr(verdicts)
     assert "hunter2" not in repr([masked(verdict) for verdict in verdicts])
 

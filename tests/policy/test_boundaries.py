@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from callmend.core.calls import Tool
 from callmend.policy.boundaries import shell, sql
+from callmend.policy.judging.rulebook import Rulebook
 from tests.support.boundaries import MUST_NOT_PASS, MUST_PASS, POLICY, SCHEMAS
 from tests.support.policy import judge, load, takes
 
@@ -78,7 +79,7 @@ def test_the_providers_own_tools(tmp_path, name, arguments, action):
     tool = Tool(name, kind="text" if isinstance(arguments, str) else "builtin")
     policy = load(tmp_path, PROVIDER_TOOLS)
     assert judge(policy, tool, arguments).action == action
-    assert policy.bind([tool]).shown[0] is tool
+    assert Rulebook(policy, [tool]).shown[0] is tool
 
 
 def test_a_boundary_on_an_argument_that_the_tool_lacks_denies(policy):

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from callmend.policy import PolicyError
-from callmend.policy.load import fingerprint, load_policy
+from callmend.policy.loading.load import fingerprint, load_policy
 from callmend.policy.yamlfile import read_model
 from tests.support.policy import judge, load
 

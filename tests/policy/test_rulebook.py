@@ -8,7 +8,8 @@ from itertools import permutations
 import pytest
 
 from callmend.core.calls import Call, Caller, Limit, Tool
-from callmend.policy.load import load_policy
+from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.loading.load import load_policy
 from callmend.policy.policy import Policy
 from tests.support.policy import judge, load, takes
 
@@ -34,9 +35,9 @@ HOOKS = """
 
 def test_no_policy_allows_and_imports_nothing_heavy():
     assert judge(Policy(), REFUND, {"amount": "9"}).text == '{"amount":9}'
-    assert Policy().bind([REFUND]).shown[0] is REFUND
+    assert Rulebook(Policy(), [REFUND]).shown[0] is REFUND
     assert not any((Policy().stateful, Policy().remembers, Policy().has_hooks))
-    code = "import sys, callmend.policy.policy as p; p.Policy().bind([]); print(*sys.modules)"
+    code = "import sys, callmend.policy.judging.rulebook as r; r.Rulebook(r.Policy(), []); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic", "ruamel", "sqlglot", "tree_sitter", "cel_expr_python"}.intersection(loaded)
 
@@ -64,7 +65,7 @@ def test_names_match_in_any_spelling(tmp_path, default, name, action):
 
 
 def test_a_misspelt_call_is_judged_as_the_tool_that_it_means(tmp_path):
-    rulebook = load(tmp_path, "tools: {refund: {rules: [{when: args.amount > 500, action: deny}]}}").bind([REFUND])
+    rulebook = Rulebook(load(tmp_path, "tools: {refund: {rules: [{when: args.amount > 500, action: deny}]}}"), [REFUND])
     [verdict] = rulebook.judge([Call("functions.Refund", "{'arguments': {'Amount': '900'}}")], Caller(), "")
     assert (verdict.action, verdict.reason, verdict.rule) == ("deny", "rule", "policy.yaml:1")
 
@@ -190,7 +191,9 @@ def test_check_functions(tmp_path, check, amount, banned, reason, message):
     assert policy.has_hooks
 
 
-@pytest.mark.parametrize("broken", ["callmend.repair.toolbox.Toolbox.check", "callmend.policy.boundaries.holds"])
+@pytest.mark.parametrize(
+    "broken", ["callmend.repair.toolbox.Toolbox.check", "callmend.policy.judging.boundaries.holds"]
+)
 def test_a_bug_denies(tmp_path, monkeypatch, broken):
     policy = load(tmp_path, "tools: {t: {only: {path: {within: [/]}}}}")
     monkeypatch.setattr(broken, lambda *_: 1 / 0)
@@ -200,7 +203,7 @@ def test_a_bug_denies(tmp_path, monkeypatch, broken):
 
 def test_max_calls_counts_calls_that_were_glued_together(tmp_path):
     calls = [Call("refund", '{"amount": 1}{"amount": 2}'), Call("refund", '{"amount": 3}')]
-    verdicts = load(tmp_path, "max_calls: 2").bind([REFUND]).judge(calls, Caller(), "")
+    verdicts = Rulebook(load(tmp_path, "max_calls: 2"), [REFUND]).judge(calls, Caller(), "")
     assert [(v.action, v.reason) for v in verdicts] == [("allow", ""), ("allow", ""), ("deny", "max_calls")]
 
 
@@ -237,7 +240,7 @@ def test_shadow(tmp_path, entry, everywhere, action, shadow):
 
 
 def test_shadow_covers_the_default_and_max_calls(tmp_path):
-    rulebook = load(tmp_path, "default: approve\nmax_calls: 1", shadow=True).bind([Tool("t")])
+    rulebook = Rulebook(load(tmp_path, "default: approve\nmax_calls: 1", shadow=True), [Tool("t")])
     verdicts = rulebook.judge([Call("t", "{}")] * 2, Caller(), "")
     assert [(v.action, v.shadow) for v in verdicts] == [
         ("allow", "approve policy.yaml:1"),
@@ -248,5 +251,5 @@ def test_shadow_covers_the_default_and_max_calls(tmp_path):
 def test_a_calls_echo_in_the_text_does_not_count_as_a_call(tmp_path):
     policy = load(tmp_path, "max_calls: 1\ntools: {t: {args: {n: {default: 1}}}}")
     made = [Call("t", "{}", written="<tool_call>…</tool_call>"), Call("t", "{}")]
-    [verdict] = policy.bind([Tool("t")]).judge(made, Caller(), "")
+    [verdict] = Rulebook(policy, [Tool("t")]).judge(made, Caller(), "")
     assert (verdict.action, verdict.call, verdict.arguments) == ("allow", made[1], {"n": 1})

@@ -4,7 +4,8 @@ import json
 from textwrap import dedent
 
 from callmend.core.calls import Call, Caller, Tool
-from callmend.policy.load import load_policy
+from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.loading.load import load_policy
 
 
 def load(folder, text, *, shadow=False, **modules):
@@ -26,5 +27,5 @@ def judge(policy, tool, arguments, user=None, **attributes):
     tool = Tool(tool) if isinstance(tool, str) else tool
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     call = Call(tool.name, text, free_text=tool.kind == "text")
-    [verdict] = policy.bind([tool]).judge([call], Caller(user=user, attributes=attributes), "small-model")
+    [verdict] = Rulebook(policy, [tool]).judge([call], Caller(user=user, attributes=attributes), "small-model")
     return verdict

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from callmend.core.calls import McpServer, Tool
 from callmend.jsontext import JsonObject
 from callmend.policy.format import Server
-from callmend.policy.load import server_settings
+from callmend.policy.loading.load import server_settings
 
 
 def server_entry(address: str, env: Sequence[str], headers: Sequence[str]) -> JsonObject:

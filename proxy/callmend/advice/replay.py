@@ -10,11 +10,10 @@ from callmend.core.calls import Call, Caller, Tool, Verdict
 from callmend.core.events import AuditEntry
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.policy.clause import Clause
+from callmend.policy.judging.dry_run import cause
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
-from callmend.policy.rulebook import Rulebook
 from callmend.policy.secrets import MASK, masked
-from callmend.policy.terms import registered_schemas
-from callmend.policy.trial import cause
 from callmend.schema import SchemaError
 from callmend.schema.values import plain
 from callmend.store import Record
@@ -125,12 +124,12 @@ class Replay:
 
     def _bind(self, tool: tuple[str, bytes, Json, bool] | None) -> Rulebook:
         if tool is None:
-            return self._policy.bind([])
+            return Rulebook(self._policy, [])
         name, schema, kind, strict = tool
         offered, policy = Tool(name, json.loads(schema), kind=kind, strict=strict), self._policy
         if self._is_served(name):  # the recorded schema stands in for the server's
             policy = replace(policy, own={**policy.own, name: offered})
-        return policy.bind([offered])
+        return Rulebook(policy, [offered])
 
     def _is_served(self, name: str) -> bool:
         return name in self._policy.executions and self._policy.executions[name].mcp is not None
@@ -138,7 +137,7 @@ class Replay:
     def _undescribed(self, entry: AuditEntry) -> bool:
         policy, name = self._policy, entry.tool
         unrecorded = entry.schema is None and (entry.offered or name in policy.offered)
-        return unrecorded and self._is_served(name) and not registered_schemas(policy, name, policy.matching(name))
+        return unrecorded and self._is_served(name) and not policy.registered_schemas(name, policy.matching(name))
 
     def _disarmed(self, clause: Clause) -> Clause:
         """The entry, with stand-ins for its `check` functions that only note that they were reached."""

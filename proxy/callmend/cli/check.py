@@ -23,15 +23,16 @@ def check(
 def _passes(source: Path) -> bool:
     from callmend.observe.terminal import printable
     from callmend.policy import PolicyError
-    from callmend.policy.load import load_policy
-    from callmend.policy.trial import failures
+    from callmend.policy.judging.dry_run import failures
+    from callmend.policy.loading.lint import warnings
+    from callmend.policy.loading.load import load_policy
 
     try:
         policy = load_policy(source)
     except PolicyError as error:
         typer.echo(f"{error}\n{count(len(error.mistakes), 'mistake')}; the policy does not load", err=True)
         return False
-    for warning in policy.warnings:
+    for warning in warnings(policy):
         typer.echo(f"warning: {warning}", err=True)
     failed = 0
     for place, test in policy.tests:

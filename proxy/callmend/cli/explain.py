@@ -30,19 +30,20 @@ def explain(
     """Show what becomes of one call, step by step. Nothing is executed."""
     from callmend.core.calls import Call, Tool
     from callmend.observe.terminal import printable
-    from callmend.policy import PolicyError, trial
-    from callmend.policy.load import load_policy
+    from callmend.policy import PolicyError
+    from callmend.policy.judging import dry_run
+    from callmend.policy.loading.load import load_policy
     from callmend.policy.policy import Policy
     from callmend.policy.secrets import masked
     from callmend.schema import SchemaError
 
-    who = trial.caller_of(_attributes(caller or []))
+    who = dry_run.caller_of(_attributes(caller or []))
     try:
         loaded = load_policy(policy) if policy else Policy()
         offered = _offered(tool, tools, schema) or [
-            trial.stand_in(loaded, Tool(tool, kind="text" if text else "function"))
+            dry_run.stand_in(loaded, Tool(tool, kind="text" if text else "function"))
         ]
-        rulebook = trial.rulebook_for(loaded, offered)
+        rulebook = dry_run.rulebook_for(loaded, offered)
     except (PolicyError, SchemaError) as error:
         fail(error)
     meant = rulebook.toolbox.resolve(tool)
@@ -73,7 +74,7 @@ def _attributes(pairs: list[str]) -> "JsonObject":
 
 def _offered(name: str, tools: Path | None, schema: Path | None) -> "list[Tool]":
     from callmend.core.calls import Tool
-    from callmend.policy.toolfile import read_tools
+    from callmend.policy.loading.toolfile import read_tools
     from callmend.policy.yamlfile import Document
 
     if tools and schema:
@@ -88,7 +89,7 @@ def _offered(name: str, tools: Path | None, schema: Path | None) -> "list[Tool]"
 
 def _steps(verdict: "Verdict", policy: "Policy") -> Iterator[tuple[str, str]]:
     from callmend.observe.terminal import printable_json
-    from callmend.policy.trial import outcome
+    from callmend.policy.judging.dry_run import outcome
 
     yield "call", f"{verdict.call.name} {verdict.call.arguments}"
     for repair in verdict.repairs:

@@ -61,7 +61,7 @@ def _from_file(path: Path) -> "Draft":
     from callmend.advice.draft import draft
     from callmend.advice.habits import Habits
     from callmend.policy import PolicyError
-    from callmend.policy.toolfile import read_tools
+    from callmend.policy.loading.toolfile import read_tools
 
     try:
         return draft(path.name, map(Habits, read_tools(path)))

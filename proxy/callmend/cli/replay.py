@@ -39,7 +39,7 @@ def replay(
     from callmend.advice.replay import Replay
     from callmend.observe.terminal import printable_json
     from callmend.policy import PolicyError
-    from callmend.policy.load import load_policy
+    from callmend.policy.loading.load import load_policy
 
     where = filters.chosen(outcome, since, tool=tool, model=model, caller=caller, user=user, request=request)
     try:
@@ -75,7 +75,7 @@ def replay(
 def _line(change: "Change") -> str:
     from callmend.observe.line import source
     from callmend.observe.terminal import printable
-    from callmend.policy.trial import cause
+    from callmend.policy.judging.dry_run import cause
 
     verdict = change.verdict
     parts = (

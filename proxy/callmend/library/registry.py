@@ -21,8 +21,8 @@ from callmend.execute.results import Scrub, log_fault, raised, returned
 from callmend.jsontext import Json, JsonObject
 from callmend.library.limits import Limits
 from callmend.library.waiting import wait
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
-from callmend.policy.rulebook import Rulebook
 from callmend.policy.secrets import scrubbed
 from callmend.repair.syntax import Unreadable, written
 from callmend.repair.toolbox import Toolbox
@@ -62,7 +62,7 @@ class Registry:
         approve: Callable[[Approval], bool | Awaitable[bool]] | None = None,
     ) -> None:
         if isinstance(policy, str | os.PathLike):
-            from callmend.policy.load import load_policy
+            from callmend.policy.loading.load import load_policy
 
             policy = load_policy(Path(policy))
         self._policy = policy or Policy()
@@ -180,9 +180,9 @@ class Registry:
     def _rulebook(self) -> Rulebook:
         if self._bound is None or self._bound[0] != len(self._tools):
             entries = list(self._tools.values())
-            hidden = self._policy.bind([tool for tool, _ in entries]).hidden
+            hidden = Rulebook(self._policy, [tool for tool, _ in entries]).hidden
             tools = [_declaring(tool, function, hidden.get(tool.name, ())) for tool, function in entries]
-            self._bound = (len(tools), self._policy.bind(tools))
+            self._bound = (len(tools), Rulebook(self._policy, tools))
         return self._bound[1]
 
 

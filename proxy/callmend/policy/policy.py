@@ -1,15 +1,14 @@
 """A loaded policy."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from callmend.core.calls import Execution, McpServer, Tool
+from callmend.jsontext import Json
 from callmend.policy.clause import Clause
-from callmend.policy.mistakes import Mistake, PolicyError
 from callmend.policy.names import fold, glob_matches, is_glob
-from callmend.policy.rulebook import Rulebook
 
 if TYPE_CHECKING:
     from callmend.policy.format import Test
@@ -61,12 +60,6 @@ class Policy:
     def offered(self) -> tuple[str, ...]:
         return tuple(sorted({clause.pattern for clause in self.clauses if clause.entry.offer}))
 
-    @property
-    def warnings(self) -> list[Mistake]:
-        from callmend.policy.lint import unguarded_reads
-
-        return sorted(unguarded_reads(self))
-
     def matching(self, name: str) -> list[Clause]:
         """The entries for `name`, however it is spelt."""
         globs = [clause for clause in self._globs if glob_matches(clause.pattern, name)]
@@ -77,19 +70,12 @@ class Policy:
         bare = self.matching(name.rpartition(".")[2]) if "." in name else []
         return list(dict.fromkeys(self.matching(name) + bare))
 
-    def described(self, tools: Mapping[str, Tool]) -> "Policy":
-        """This policy, knowing what its MCP servers say of the tools that they run. Raises PolicyError."""
-        from callmend.policy.lint import unknown_arguments, unusable_schemas
-
-        served = {name: tools[name] for name, execution in self.executions.items() if execution.mcp and name in tools}
-        policy = replace(self, own={**self.own, **served})
-        if mistakes := [*unusable_schemas(policy, served), *unknown_arguments(policy)]:
-            raise PolicyError(mistakes)
-        return policy
-
-    def bind(self, tools: Sequence[Tool]) -> Rulebook:
-        """Raises SchemaError."""
-        return Rulebook(self, tools)
+    def registered_schemas(self, name: str, clauses: list[Clause]) -> list[Json]:
+        """The schemas that `clauses` register for a tool: its own first, then those of globs."""
+        named = [c.schema for c in clauses if c.schema is not None and not is_glob(c.pattern)]
+        if not named and name in self.own and self.own[name].schema is not None:
+            named = [self.own[name].schema]
+        return named + [c.schema for c in clauses if c.schema is not None and is_glob(c.pattern)]
 
     @cached_property
     def _actions(self) -> set[str]:

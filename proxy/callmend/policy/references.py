@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +36,11 @@ def find(reference: str, folder: Path) -> Callable[..., Any]:
         raise ValueError(f'"{reference}" is not a function')
     function: Callable[..., Any] = target
     return function
+
+
+def takes(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def files_of(module: str, folder: Path) -> tuple[Path, Path]:

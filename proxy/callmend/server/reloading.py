@@ -35,7 +35,7 @@ def load(options: Options, config: Config) -> Loaded:
     """Raises PolicyError or SettingsError."""
     if options.policy is None:
         return Loaded(Policy())
-    from callmend.policy.load import fingerprint, load_policy
+    from callmend.policy.loading.load import fingerprint, load_policy
 
     before = fingerprint(options.policy)
     policy = load_policy(options.policy, shadow=options.shadow)
@@ -55,12 +55,14 @@ class Reloader:
         before = self.current
         tools = await self._executor.discover(before.policy.servers, before.policy.executions)
         if tools and self.current is before:
-            self.current = InForce(before.policy.described(tools))
+            from callmend.policy.loading.load import with_mcp_tools
+
+            self.current = InForce(with_mcp_tools(before.policy, tools))
 
     async def run(self) -> None:
         if (path := self._options.policy) is None:
             return
-        from callmend.policy.load import fingerprint
+        from callmend.policy.loading.load import fingerprint
 
         applied = seen = self._loaded.fingerprint
         discovery, discovered = None, time.monotonic()
@@ -89,7 +91,9 @@ class Reloader:
                 for name, tool in old.own.items()
                 if (server := old.executions[name].mcp) and old.servers[server] == policy.servers.get(server)
             }
-            self.current = InForce(policy.described(known) if known else policy)
+            from callmend.policy.loading.load import with_mcp_tools
+
+            self.current = InForce(with_mcp_tools(policy, known) if known else policy)
         except Exception as error:
             expected = isinstance(error, PolicyError | SettingsError)
             log.error(

@@ -12,7 +12,7 @@ from callmend.core.calls import Call, Result, Tool, Verdict
 from callmend.core.conversation import Answer, ReplyConstraints
 from callmend.core.events import AuditEntry, Outcome
 from callmend.jsontext import dumps
-from callmend.policy.rulebook import Rulebook
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.secrets import masked
 from callmend.turn.approvals import Approval
 from callmend.turn.context import Context

@@ -9,6 +9,7 @@ from dataclasses import replace
 from callmend.core import wording
 from callmend.core.calls import Result, Tool
 from callmend.core.ports import StoreError
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.turn.approvals import Held, Unfinished, everything, withdraw
 from callmend.turn.batch import Item, judge
@@ -56,7 +57,7 @@ async def _run(held: Held, unfinished: Unfinished, policy: Policy, services: Ser
     first = unfinished.entries[0]
     context = Context(first.request, first.api, unfinished.caller, first.model)
     tools = {e.tool: Tool(e.tool, e.schema, kind=e.kind, strict=e.strict) for e in unfinished.entries}
-    rulebook = policy.bind(list(tools.values()))
+    rulebook = Rulebook(policy, list(tools.values()))
     verdicts = await judge(rulebook, unfinished.calls, context)
     if len(verdicts) != len(unfinished.entries):
         return _NO_LONGER

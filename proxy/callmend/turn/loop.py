@@ -12,7 +12,7 @@ from callmend.core.conversation import Ask, Conversation, Ending, Reply
 from callmend.core.events import Reask
 from callmend.core.ports import StoreError
 from callmend.core.remembered import Awaited
-from callmend.policy.rulebook import Rulebook
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.turn.batch import Item, hold_to, judge, new_item
 from callmend.turn.context import Context, Services
 from callmend.turn.gate import Gate, needs_store

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
-from callmend.policy.rulebook import Rulebook
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.wire.errors import bad_request
 from callmend.wire.shape import string
 

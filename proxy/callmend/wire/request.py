@@ -11,6 +11,7 @@ import msgspec
 from callmend.core.calls import Tool
 from callmend.core.conversation import ReplyConstraints
 from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.schema import SchemaError
 from callmend.wire.errors import ApiError, bad_request
@@ -79,7 +80,7 @@ class Request(ABC):
         if len(everything) > MAX_TOOLS:
             raise ApiError(413, "too_many_tools", f"A request may offer {MAX_TOOLS} tools at most.")
         try:
-            rulebook = policy.bind([found.tool for found in everything])
+            rulebook = Rulebook(policy, [found.tool for found in everything])
         except SchemaError as error:
             raise ApiError(400, "invalid_tool_schema", str(error)) from None
         declared = {found.tool.name: found for found in everything}

@@ -1,15 +1,15 @@
 """All that a policy says of one offered tool, worked out once: what the model sees, and what a call is held to."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from callmend.core.calls import Shaping, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.policy import schemas
 from callmend.policy.clause import Clause
-from callmend.policy.names import fold, is_glob
+from callmend.policy.names import fold
+from callmend.policy.policy import Policy
+from callmend.policy.references import takes
 from callmend.schema import SchemaError
 from callmend.schema.contract import Contract, compile_contract
 from callmend.schema.values import literal
@@ -17,11 +17,10 @@ from callmend.schema.values import literal
 if TYPE_CHECKING:
     from callmend.policy.expressions import Expression
     from callmend.policy.format import Argument
-    from callmend.policy.policy import Policy
 
 
-class Terms:
-    def __init__(self, policy: "Policy", tool: Tool) -> None:
+class ToolPolicy:
+    def __init__(self, policy: Policy, tool: Tool) -> None:
         self.tool = tool
         self.execution = policy.executions.get(tool.name)
         self.clauses = policy.applying(tool.name)
@@ -30,7 +29,7 @@ class Terms:
         self.conflict = _conflict(self.clauses)
 
         self._own = policy.own.get(tool.name)
-        registered = registered_schemas(policy, tool.name, self.clauses)
+        registered = policy.registered_schemas(tool.name, self.clauses)
         self.undescribed = bool(self.execution and self.execution.mcp and not (registered or self._own))
         # The schema that says which arguments exist. For a tool that callmend runs, a request has no say in that.
         leads = bool(registered and (self.execution or not schemas.declared(tool.schema)))
@@ -117,19 +116,6 @@ class Terms:
 
         found = [(self.spelling[name] if respell else name, name, c) for c in self.clauses for name in c.entry.inject]
         return {key: (c.entry.inject[name], c.where("inject", name)) for key, name, c in found if taken(key)}
-
-
-def registered_schemas(policy: "Policy", name: str, clauses: list[Clause]) -> list[Json]:
-    """The tool's own schema first, then those of globs."""
-    named = [c.schema for c in clauses if c.schema is not None and not is_glob(c.pattern)]
-    if not named and name in policy.own and policy.own[name].schema is not None:
-        named = [policy.own[name].schema]
-    return named + [c.schema for c in clauses if c.schema is not None and is_glob(c.pattern)]
-
-
-def takes(function: Callable[..., Any], name: str) -> bool:
-    parameters = inspect.signature(function).parameters
-    return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def _contract(tool: Tool, schema: Json) -> Contract:

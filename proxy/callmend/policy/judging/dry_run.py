@@ -6,10 +6,9 @@ from dataclasses import replace
 from callmend.core.calls import Call, Caller, Tool, Verdict
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.policy.format import Test
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.names import is_glob
 from callmend.policy.policy import Policy
-from callmend.policy.rulebook import Rulebook
-from callmend.policy.terms import registered_schemas
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
 from callmend.schema.values import kind, same
@@ -30,7 +29,7 @@ def stand_in(policy: Policy, tool: Tool) -> Tool:
     if tool.schema is None and (meant := named.resolve(tool.name)):
         tool = replace(tool, name=meant.name)
     clauses = policy.applying(tool.name)
-    if tool.schema is not None or tool.kind != "function" or registered_schemas(policy, tool.name, clauses):
+    if tool.schema is not None or tool.kind != "function" or policy.registered_schemas(tool.name, clauses):
         return tool
     properties: dict[str, JsonObject] = {}
     for clause in clauses:
@@ -51,7 +50,7 @@ def rulebook_for(policy: Policy, tools: Sequence[Tool]) -> Rulebook:
     """MCP servers are not started, so the tools stand in for what they would describe. Raises SchemaError."""
     served = {name for name, execution in policy.executions.items() if execution.mcp}
     own = {tool.name: Tool(tool.name) for tool in tools if tool.name in served}
-    return replace(policy, own=own | dict(policy.own)).bind(tools) if own else policy.bind(tools)
+    return Rulebook(replace(policy, own=own | dict(policy.own)), tools)
 
 
 def failures(policy: Policy, test: Test) -> Iterator[str]:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from callmend.core.calls import Caller, ToolError
 from callmend.jsontext import Json, JsonObject
-from callmend.policy import boundaries
 from callmend.policy.clause import Clause
+from callmend.policy.judging import boundaries
+from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import is_glob
 from callmend.policy.schemas import copied
-from callmend.policy.terms import Terms
 
 if TYPE_CHECKING:
     from callmend.policy.format import Rule
@@ -54,19 +54,23 @@ class Identity(dict[str, Json]):
         return self.get(name, self)
 
 
-class Hearing:
+class RuleEvaluation:
     """One call, before the entries of its tool."""
 
-    def __init__(self, terms: Terms, arguments: JsonObject, caller: Caller, model: str, shadow: bool) -> None:
-        self._terms = terms
+    def __init__(
+        self, tool_policy: ToolPolicy, arguments: JsonObject, caller: Caller, model: str, shadow: bool
+    ) -> None:
+        self._tool_policy = tool_policy
         self._arguments = arguments
-        self._seen = arguments | {name: arguments[key] for name, key in terms.spelling.items() if key in arguments}
+        self._seen = arguments | {
+            name: arguments[key] for name, key in tool_policy.spelling.items() if key in arguments
+        }
         self._caller = caller
         self._model = model
         self._shadow = shadow
 
     def rulings(self, resolve: Resolve) -> list[Ruling]:
-        clauses = self._terms.clauses
+        clauses = self._tool_policy.clauses
         found = [ruling for clause in clauses for ruling in (*self._actions(clause), *self._boundaries(clause))]
         for clause in clauses:
             # The operator's code may be slow or have effects, so it never sees a call that is already denied.
@@ -75,7 +79,7 @@ class Hearing:
         return found
 
     def shadowed(self, clause: Clause) -> bool:
-        return (self._shadow or clause.entry.shadow) and self._terms.execution is None
+        return (self._shadow or clause.entry.shadow) and self._tool_policy.execution is None
 
     def _actions(self, clause: Clause) -> Iterator[Ruling]:
         decided = False
@@ -92,10 +96,10 @@ class Hearing:
             yield Ruling(entry.action or "allow", "action", clause.where("action"), entry.message, shadow)
 
     def _says_allow(self) -> bool:
-        return any(c.entry.action == "allow" and not is_glob(c.pattern) for c in self._terms.clauses)
+        return any(c.entry.action == "allow" and not is_glob(c.pattern) for c in self._tool_policy.clauses)
 
     def _rule(self, clause: Clause, index: int, rule: "Rule") -> Ruling | None:
-        shadow = self.shadowed(clause) or (rule.shadow and self._terms.execution is None)
+        shadow = self.shadowed(clause) or (rule.shadow and self._tool_policy.execution is None)
         try:
             if not rule.when.holds(self._seen, Identity(self._caller), self._model):
                 return None
@@ -105,16 +109,16 @@ class Hearing:
         return Ruling(rule.action, "rule", clause.where("rules", index), rule.message, shadow)
 
     def _boundaries(self, clause: Clause) -> Iterator[Ruling]:
-        terms, only = self._terms, clause.entry.only
+        tool_policy, only = self._tool_policy, clause.entry.only
         # With a `base`, a boundary on an argument that the tool lacks would pass every call.
-        applies = is_glob(clause.pattern) or not all(terms.refuses(terms.spelling[name]) for name in only)
-        applies = applies or terms.tool.kind != "function" or not terms.contract.declared
+        applies = is_glob(clause.pattern) or not all(tool_policy.refuses(tool_policy.spelling[name]) for name in only)
+        applies = applies or tool_policy.tool.kind != "function" or not tool_policy.contract.declared
         for name, boundary in only.items():
             if not applies:
                 said = f"The policy limits the argument `{name}`, which this tool does not have."
                 yield Ruling("deny", "error", clause.where("only", name), said, self.shadowed(clause))
-            elif not boundaries.holds(boundary, terms.spelling[name], self._arguments, terms.tool):
-                said = boundary.message or boundaries.wanted(boundary, terms.spelling[name])
+            elif not boundaries.holds(boundary, tool_policy.spelling[name], self._arguments, tool_policy.tool):
+                said = boundary.message or boundaries.wanted(boundary, tool_policy.spelling[name])
                 yield Ruling(boundary.otherwise, "boundary", clause.where("only", name), said, self.shadowed(clause))
 
     def _check(self, clause: Clause, check: Callable[..., Any], resolve: Resolve) -> Iterator[Ruling]:
@@ -125,7 +129,7 @@ class Hearing:
         except ToolError as error:
             yield Ruling("deny", "check", where, str(error), shadow)
         except (Exception, SystemExit) as error:
-            yield fault(error, where, self._terms)._replace(shadow=shadow)
+            yield fault(error, where, self._tool_policy)._replace(shadow=shadow)
 
 
 def run(function: Callable[..., Any], resolve: Resolve, *arguments: Json) -> Any:
@@ -133,8 +137,8 @@ def run(function: Callable[..., Any], resolve: Resolve, *arguments: Json) -> Any
     return resolve(value) if inspect.isawaitable(value) else value
 
 
-def fault(error: BaseException, where: str, terms: Terms | None) -> Ruling:
+def fault(error: BaseException, where: str, tool_policy: ToolPolicy | None) -> Ruling:
     """Logs the trace, and tells the model nothing of it. An exception's text may quote a secret argument."""
-    safe = terms is not None and not terms.secrets
+    safe = tool_policy is not None and not tool_policy.secrets
     log.error("Checking a call raised %s at %s", type(error).__name__, where or "no rule", exc_info=safe and error)
     return Ruling("deny", "error", where, "The call could not be checked.")

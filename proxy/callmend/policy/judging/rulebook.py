@@ -2,30 +2,31 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from callmend.core.calls import Call, Caller, Limit, Tool, Verdict
-from callmend.policy.completion import Completion
-from callmend.policy.rulings import STRICTNESS, Hearing, Resolve, Ruling, fault
-from callmend.policy.terms import Terms, registered_schemas
+from callmend.policy.judging.completion import Completion
+from callmend.policy.judging.evaluation import STRICTNESS, Resolve, RuleEvaluation, Ruling, fault
+from callmend.policy.judging.tool_policy import ToolPolicy
+from callmend.policy.policy import Policy
 from callmend.repair.toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from callmend.policy.policy import Policy
 
 
 class Rulebook:
-    def __init__(self, policy: "Policy", tools: Sequence[Tool]) -> None:
+    def __init__(self, policy: Policy, tools: Sequence[Tool]) -> None:
         self.policy = policy
         tools = [*tools, *_offers(policy, {tool.name for tool in tools})]
         self.offered: Mapping[str, Tool] = {tool.name: _as_offered(policy, tool) for tool in tools}
         ruled = policy.clauses or policy.default != "allow" or policy.unknown != "reask"
-        terms = [Terms(policy, tool) for tool in tools] if ruled else []
-        self.toolbox = Toolbox([each.checked() for each in terms] or tools)
-        self.shown = tuple([each.shown() for each in terms] or tools)
-        self.hidden: Mapping[str, frozenset[str]] = {each.tool.name: each.hidden for each in terms if each.hidden}
-        self._terms = {
-            each.tool.name: (each, Completion(each)) for each in terms if each.clauses or policy.default != "allow"
+        tool_policies = [ToolPolicy(policy, tool) for tool in tools] if ruled else []
+        self.toolbox = Toolbox([each.checked() for each in tool_policies] or tools)
+        self.shown = tuple([each.shown() for each in tool_policies] or tools)
+        self.hidden: Mapping[str, frozenset[str]] = {
+            each.tool.name: each.hidden for each in tool_policies if each.hidden
+        }
+        self._by_tool = {
+            each.tool.name: (each, Completion(each))
+            for each in tool_policies
+            if each.clauses or policy.default != "allow"
         }
 
     def judge(self, calls: Sequence[Call], caller: Caller, model: str, resolve: Resolve = asyncio.run) -> list[Verdict]:
@@ -48,7 +49,7 @@ class Rulebook:
             said = f"A reply may make at most {most} call{'s' * (most > 1)}."
             shadow = self.policy.shadow and verdict.name not in self.policy.executions
             _apply(verdict, [Ruling("deny", "max_calls", self.policy.max_calls_rule, said, shadow)])
-        if verdict.action == "allow" and (found := self._terms.get(verdict.name)):
+        if verdict.action == "allow" and (found := self._by_tool.get(verdict.name)):
             try:
                 self._decide(verdict, *found, caller, model, resolve)
             except Exception as error:
@@ -64,13 +65,24 @@ class Rulebook:
             return [verdict]
 
     def _decide(
-        self, verdict: Verdict, terms: Terms, completion: Completion, caller: Caller, model: str, resolve: Resolve
+        self,
+        verdict: Verdict,
+        tool_policy: ToolPolicy,
+        completion: Completion,
+        caller: Caller,
+        model: str,
+        resolve: Resolve,
     ) -> None:
         policy = self.policy
-        verdict.execution = terms.execution
-        if terms.conflict or terms.undescribed:
-            said = "Entries of the policy disagree on this tool." if terms.conflict else "The tool is not available."
-            _apply(verdict, [Ruling("deny", "error", terms.conflict or terms.clauses[0].where("execute"), said)])
+        verdict.execution = tool_policy.execution
+        if tool_policy.conflict or tool_policy.undescribed:
+            said = (
+                "Entries of the policy disagree on this tool." if tool_policy.conflict else "The tool is not available."
+            )
+            _apply(
+                verdict,
+                [Ruling("deny", "error", tool_policy.conflict or tool_policy.clauses[0].where("execute"), said)],
+            )
             return
         completion.respell(verdict, self.toolbox)
         if verdict.action == "allow":
@@ -79,16 +91,16 @@ class Rulebook:
             _apply(verdict, [denial])
         if verdict.action != "allow":
             return
-        hearing = Hearing(terms, verdict.arguments or {}, caller, model, policy.shadow)
-        rulings = hearing.rulings(resolve)
-        if not terms.listed:
+        evaluation = RuleEvaluation(tool_policy, verdict.arguments or {}, caller, model, policy.shadow)
+        rulings = evaluation.rulings(resolve)
+        if not tool_policy.listed:
             said = "The policy does not allow this tool." if policy.default == "deny" else ""
             rulings.append(Ruling(policy.default, "default", policy.default_rule, said, policy.shadow))
         _apply(verdict, rulings)
-        limits = [(clause, limit) for clause in terms.clauses if (limit := clause.entry.limit)]
+        limits = [(clause, limit) for clause in tool_policy.clauses if (limit := clause.entry.limit)]
         verdict.limits = tuple(
             dict.fromkeys(
-                Limit(f"{c.pattern} {limit.rate[0]}/{limit.rate[1]}s", *limit.rate, limit.per, hearing.shadowed(c))
+                Limit(f"{c.pattern} {limit.rate[0]}/{limit.rate[1]}s", *limit.rate, limit.per, evaluation.shadowed(c))
                 for c, limit in limits
             )
         )
@@ -97,8 +109,8 @@ class Rulebook:
         # Calls that were written as one piece of text share it, and so each other's secrets.
         shared: dict[str, set[str]] = {}
         for verdict in verdicts:
-            terms = self._terms.get(verdict.name)
-            own = self.policy.secrets if verdict.tool is None else terms[0].secrets if terms else ()
+            tool_policy = self._by_tool.get(verdict.name)
+            own = self.policy.secrets if verdict.tool is None else tool_policy[0].secrets if tool_policy else ()
             shared.setdefault(verdict.call.written or verdict.call.arguments, set()).update(own)
         for verdict in verdicts:
             verdict.secrets = tuple(sorted(shared[verdict.call.written or verdict.call.arguments]))
@@ -122,13 +134,13 @@ def _apply(verdict: Verdict, rulings: list[Ruling]) -> None:
         verdict.shadow = f"{recorded.action} {recorded.rule}"
 
 
-def _offers(policy: "Policy", present: set[str]) -> list[Tool]:
+def _offers(policy: Policy, present: set[str]) -> list[Tool]:
     """The tools to add. One whose MCP server has not described it yet is left out."""
     lacking = [name for name in policy.offered if name not in present]
-    return [Tool(name) for name in lacking if registered_schemas(policy, name, policy.matching(name))]
+    return [Tool(name) for name in lacking if policy.registered_schemas(name, policy.matching(name))]
 
 
-def _as_offered(policy: "Policy", tool: Tool) -> Tool:
+def _as_offered(policy: Policy, tool: Tool) -> Tool:
     """The tool without the policy's changes. Where the request brings no schema, its MCP server may have."""
     execution = policy.executions.get(tool.name)
     return policy.own.get(tool.name, tool) if tool.schema is None and execution and execution.mcp else tool

@@ -2,16 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from callmend.core.calls import Execution, McpServer, Tool
 from callmend.jsontext import Json
-from callmend.policy import lint, references
+from callmend.policy import references
 from callmend.policy.clause import Clause
 from callmend.policy.format import PolicyFile, Server
+from callmend.policy.loading import lint
 from callmend.policy.mistakes import Mistake, PolicyError
 from callmend.policy.names import fold
 from callmend.policy.policy import Policy
@@ -52,6 +54,15 @@ def load_policy(path: Path, *, shadow: bool = False) -> Policy:
     if len(files) == len(documents) and not any("default" in document.value for document in documents):
         documents[0].fault((), '"default" is missing', "add default: allow, approve or deny, for tools with no entry")
     if mistakes := [*lint.mistakes(policy), *(mistake for document in documents for mistake in document.mistakes)]:
+        raise PolicyError(mistakes)
+    return policy
+
+
+def with_mcp_tools(policy: Policy, tools: Mapping[str, Tool]) -> Policy:
+    """The policy, knowing what its MCP servers say of the tools that they run. Raises PolicyError."""
+    served = {name: tools[name] for name, execution in policy.executions.items() if execution.mcp and name in tools}
+    policy = replace(policy, own={**policy.own, **served})
+    if mistakes := [*lint.unusable_schemas(policy, served), *lint.unknown_arguments(policy)]:
         raise PolicyError(mistakes)
     return policy
 

@@ -5,28 +5,28 @@ from dataclasses import replace
 from callmend.core.calls import Call, Caller, Problem, Repair, Shaping, ToolError, Verdict
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy import schemas
+from callmend.policy.judging.evaluation import Identity, Resolve, Ruling, fault, run
+from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import fold
-from callmend.policy.rulings import Identity, Resolve, Ruling, fault, run
-from callmend.policy.terms import Terms
 from callmend.repair.toolbox import Toolbox
 from callmend.schema.problems import MAX_PROBLEMS, undeclared
 from callmend.schema.values import plain, same
 
 
 class Completion:
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
-        self._keys = set(terms.spelling.values())
+    def __init__(self, tool_policy: ToolPolicy) -> None:
+        self._tool_policy = tool_policy
+        self._keys = set(tool_policy.spelling.values())
         self._by_fold = {fold(key): key for key in sorted(self._keys)}
         # Each schema apart, with the injected arguments that it does not know of and must not be shown.
         self._finals = [
             (
-                Toolbox([replace(terms.tool, schema=None, shaping=Shaping(schemas=(schema,), unknown="keep"))]),
-                terms.hidden.union(terms.injections).difference(schemas.declared(schema)),
+                Toolbox([replace(tool_policy.tool, schema=None, shaping=Shaping(schemas=(schema,), unknown="keep"))]),
+                tool_policy.hidden.union(tool_policy.injections).difference(schemas.declared(schema)),
             )
-            for schema in (terms.schema, *terms.schemas, *terms.constraints)
-            if terms.defaults or terms.checks or terms.injections
+            for schema in (tool_policy.schema, *tool_policy.schemas, *tool_policy.constraints)
+            if tool_policy.defaults or tool_policy.checks or tool_policy.injections
         ]
 
     def respell(self, verdict: Verdict, toolbox: Toolbox) -> None:
@@ -36,7 +36,7 @@ class Completion:
         if not strays:
             return
         renamed = {strays.get(key, key): value for key, value in _exact(verdict).items()}
-        if len(renamed) < len(arguments) or strays.keys() & self._terms.contract.declared:
+        if len(renamed) < len(arguments) or strays.keys() & self._tool_policy.contract.declared:
             problems = (
                 Problem("duplicate_key", key, f'only the spelling "{strays[key]}"', "another") for key in strays
             )
@@ -46,13 +46,13 @@ class Completion:
 
     def confine(self, verdict: Verdict, toolbox: Toolbox) -> None:
         """An argument that only a second schema declares is still unknown to the tool."""
-        terms, arguments = self._terms, verdict.arguments or {}
-        unknown = [key for key in arguments if terms.refuses(key)] if terms.schemas else ()
-        if unknown and terms.unknown == "reask":
-            known = {name: None for name in terms.contract.declared if name not in terms.hidden}
+        tool_policy, arguments = self._tool_policy, verdict.arguments or {}
+        unknown = [key for key in arguments if tool_policy.refuses(key)] if tool_policy.schemas else ()
+        if unknown and tool_policy.unknown == "reask":
+            known = {name: None for name in tool_policy.contract.declared if name not in tool_policy.hidden}
             verdict.action = "reask"
             verdict.problems = tuple(undeclared((key,), known, arguments[key]) for key in unknown[:MAX_PROBLEMS])
-        elif unknown and terms.unknown == "drop":
+        elif unknown and tool_policy.unknown == "drop":
             kept = {key: value for key, value in _exact(verdict).items() if key not in unknown}
             _again(verdict, toolbox, kept, [Repair("unknown_argument", key, arguments[key]) for key in unknown])
 
@@ -60,10 +60,10 @@ class Completion:
         """Sets the verdict's final arguments, or makes it a re-ask, or returns a denial."""
         if not self._finals:
             return None
-        terms, before = self._terms, _exact(verdict)
+        tool_policy, before = self._tool_policy, _exact(verdict)
         arguments = dict(before)
-        for key, value in terms.defaults.items():
-            if key not in arguments or (terms.tool.strict and arguments[key] is None):
+        for key, value in tool_policy.defaults.items():
+            if key not in arguments or (tool_policy.tool.strict and arguments[key] is None):
                 arguments[key] = _json(value)
         if denial := self._check(verdict, arguments, resolve):
             return denial
@@ -75,13 +75,13 @@ class Completion:
             return None
         if problems := self._problems(arguments):
             said = "; ".join(f"{problem.path or 'arguments'}: expected {problem.expected}" for problem in problems)
-            return Ruling("deny", "error", terms.clauses[0].where(), f"The policy set an unfit value ({said}).")
+            return Ruling("deny", "error", tool_policy.clauses[0].where(), f"The policy set an unfit value ({said}).")
         verdict.arguments = plain(arguments)
-        verdict.text = arguments["input"] if terms.tool.kind == "text" else dumps(arguments).decode()
+        verdict.text = arguments["input"] if tool_policy.tool.kind == "text" else dumps(arguments).decode()
         return None
 
     def _check(self, verdict: Verdict, arguments: JsonObject, resolve: Resolve) -> Ruling | None:
-        for key, (check, where) in sorted(self._terms.checks.items()):
+        for key, (check, where) in sorted(self._tool_policy.checks.items()):
             if arguments.get(key) is None:
                 continue
             try:
@@ -93,14 +93,14 @@ class Completion:
                 )
                 continue
             except (Exception, SystemExit) as error:
-                return fault(error, where, self._terms)
+                return fault(error, where, self._tool_policy)
             if not same(plain(value), plain(arguments[key])):
                 verdict.repairs += (Repair("check", key, plain(arguments[key]), plain(value)),)
                 arguments[key] = value
         return None
 
     def _inject(self, arguments: JsonObject, caller: Caller, model: str) -> Ruling | None:
-        for key, (expression, where) in sorted(self._terms.injections.items()):
+        for key, (expression, where) in sorted(self._tool_policy.injections.items()):
             try:
                 value = expression.value({}, Identity(caller), model)
             except Unevaluable:
@@ -111,7 +111,7 @@ class Completion:
         return None
 
     def _problems(self, arguments: JsonObject) -> list[Problem]:
-        name = self._terms.tool.name
+        name = self._tool_policy.tool.name
 
         def seen(unknown: frozenset[str]) -> JsonObject:
             return {key: value for key, value in arguments.items() if key not in unknown}
@@ -124,7 +124,7 @@ class Completion:
         # An identity comes from a header, so it is text even where the schema wants a number.
         for toolbox, unknown in self._finals:
             mended = toolbox.check(Call(name, dumps(seen(unknown)).decode()))[0].arguments or {}
-            arguments.update((key, mended[key]) for key in self._terms.injections if key in mended)
+            arguments.update((key, mended[key]) for key in self._tool_policy.injections if key in mended)
         return problems()
 
 

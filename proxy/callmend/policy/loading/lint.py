@@ -11,11 +11,11 @@ from callmend.jsontext import Json, JsonObject
 from callmend.policy import schemas
 from callmend.policy.clause import Clause
 from callmend.policy.format import Argument
+from callmend.policy.loading.toolfile import SCHEMA_KEYS
 from callmend.policy.mistakes import Mistake, likely
 from callmend.policy.names import globs_overlap, is_glob
 from callmend.policy.policy import Policy
-from callmend.policy.terms import registered_schemas, takes
-from callmend.policy.toolfile import SCHEMA_KEYS
+from callmend.policy.references import takes
 from callmend.policy.yamlfile import Place
 from callmend.schema import SchemaError
 from callmend.schema.contract import compile_contract
@@ -68,13 +68,18 @@ def unusable_schemas(policy: Policy, served: Mapping[str, Tool]) -> Iterator[Mis
     for clause in policy.clauses:
         if clause.entry.execute and clause.pattern in served:
             try:
-                compile_contract(registered_schemas(policy, clause.pattern, policy.matching(clause.pattern)))
+                compile_contract(policy.registered_schemas(clause.pattern, policy.matching(clause.pattern)))
             except SchemaError as error:
                 yield _mistake(clause, ("execute",), f"the server's schema is broken {error}", "give it a schema")
 
 
-def unguarded_reads(policy: Policy) -> Iterator[Mistake]:
-    """Warnings. Only a registered schema says which arguments are optional."""
+def warnings(policy: Policy) -> list[Mistake]:
+    """What is probably a slip, but leaves the policy usable."""
+    return sorted(_unguarded_reads(policy))
+
+
+def _unguarded_reads(policy: Policy) -> Iterator[Mistake]:
+    """Only a registered schema says which arguments are optional."""
     for clause, schema, peers in _named(policy):
         certain = schemas.required(schema).union(*(peer.entry.inject for peer in peers))
         certain |= {name for peer in peers for name, rules in peer.entry.args.items() if rules.has_default}
@@ -90,7 +95,7 @@ def _named(policy: Policy) -> Iterator[tuple[Clause, Json, list[Clause]]]:
         if not is_glob(clause.pattern):
             peers = policy.matching(clause.pattern)
             named = [peer for peer in peers if not is_glob(peer.pattern)]
-            yield clause, next(iter(registered_schemas(policy, clause.pattern, named)), None), peers
+            yield clause, next(iter(policy.registered_schemas(clause.pattern, named)), None), peers
 
 
 def _mistake(clause: Clause, place: Place, cause: str, fix: str = "") -> Mistake:
@@ -134,7 +139,7 @@ def _argument(policy: Policy, clause: Clause, name: str, argument: Argument) -> 
     yield from _schema(clause, place, argument.keywords)
     if not argument.has_default:
         return
-    registered = registered_schemas(policy, clause.pattern, [clause])
+    registered = policy.registered_schemas(clause.pattern, [clause])
     try:
         contract = compile_contract(({"properties": {name: argument.keywords}}, *registered))
     except SchemaError:
@@ -154,8 +159,8 @@ def _execution(policy: Policy, clause: Clause) -> Iterator[Mistake]:
         yield _mistake(clause, ("execute", "mcp"), f'no server is named "{entry.execute.mcp}"', fix)
     if entry.offer and not is_glob(clause.pattern) and not clause.document.mistakes:
         execution = policy.executions.get(clause.pattern)
-        if not (execution and execution.mcp) and not registered_schemas(
-            policy, clause.pattern, policy.matching(clause.pattern)
+        if not (execution and execution.mcp) and not policy.registered_schemas(
+            clause.pattern, policy.matching(clause.pattern)
         ):
             yield _mistake(clause, ("offer",), "there is no schema to offer", "give the tool a schema")
 
