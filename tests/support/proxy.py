@@ -26,6 +26,8 @@ def eventually(look, seconds=30):
 
 def environment(**more):
     own = {name: value for name, value in os.environ.items() if not name.startswith("CALLMEND_")}
+    if "PYTHONPATH" in more and "PYTHONPATH" in own:  # which may be how the code under test is found
+        more["PYTHONPATH"] = f"{more['PYTHONPATH']}{os.pathsep}{own['PYTHONPATH']}"
     return own | {"CALLMEND_ADMIN_TOKEN": ADMIN_TOKEN} | more
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 from yarl import URL
 
 from callmend.store import Retention
@@ -111,6 +111,7 @@ class Approvals(_Section):
 class Audit(_Section):
     keep: Seconds = Field(default=Retention().seconds, gt=0)
     entries: int = Field(default=Retention().entries, gt=0)
+    size: ByteSize | None = Field(default=None, ge=MIB)
 
 
 class Limits(_Section):

@@ -34,7 +34,8 @@ class Runtime:
 async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIterator[Runtime]:
     """On the way out, started writes finish and the audit record is written."""
     async with AsyncExitStack() as stack:
-        store = await open_store(options.store, Retention(config.audit.keep, config.audit.entries))
+        retention = Retention(config.audit.keep, config.audit.entries, config.audit.size)
+        store = await open_store(options.store, retention)
         stack.push_async_callback(store.close)
         recorder, executor, upstreams = Recorder(store), Executor(), Upstreams(config)
         for close in (recorder.close, executor.close, upstreams.close):
