@@ -1,33 +1,34 @@
-"""The past of a conversation in neutral form: who said what, and each call with its result."""
+"""The past of a conversation in neutral form: who said what, and each call with its result.
 
-from dataclasses import dataclass
+These are Structs and not dataclasses, because a long history has thousands and they are much quicker to make.
+"""
+
 from typing import Literal
+
+from msgspec import Struct
 
 # `attachment` is a document or file in a message. `callmend` is what callmend itself told the model.
 Speaker = Literal["system", "user", "model", "attachment", "callmend"]
 
 
-@dataclass(frozen=True, slots=True)
-class Said:
+class Said(Struct, frozen=True, gc=False, tag="said"):
     speaker: Speaker
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Called:
+class Called(Struct, frozen=True, gc=False, tag="called"):
     id: str
     tool: str
     arguments: str
 
 
-@dataclass(frozen=True, slots=True)
-class Returned:
+class Returned(Struct, frozen=True, gc=False, tag="returned"):
     """The result of the call with that id. `tool` is empty if the conversation no longer has the call."""
 
     id: str
     tool: str
     text: str
-    failed: bool = False
+    failed: bool = False  # it is an error: the tool's own, or callmend's word that the call was not run
 
 
 Moment = Said | Called | Returned

@@ -1,0 +1,98 @@
+"""Finds the URLs and e-mail addresses in a text, each in one spelling, so that two can be compared."""
+
+import re
+
+# Thai, Lao, Myanmar, Khmer, Chinese, Japanese and Korean put no space between a word and what follows it.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uff66-\uff9f"
+
+_LETTER = rf"[^\W{UNSPACED}]"
+_LABEL = rf"(?:{_LETTER}|-)++"
+_MAILBOX = rf"(?:{_LETTER}|[-.+%'=&!#$*])"
+_REST = r"""(?:(?!\]\()[^\s<>"`\u3000-\u3003\u300c-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f])*+"""
+
+# Each alternative starts only where its kind of character starts, and gives nothing back, so time is linear.
+_LINK = re.compile(
+    rf"""
+      (?<![a-zA-Z]) (?P<url> [a-zA-Z]++ :// {_REST} )
+    | (?<!{_MAILBOX}) (?P<address> {_MAILBOX}++ @ (?:{_LABEL}|[{UNSPACED}]++) (?:\.{_LABEL})++ )
+    | (?P<host> (?: (?<!{_LETTER})(?<!-){_LABEL} | (?<![{UNSPACED}])[{UNSPACED}]++ ) (?:\.{_LABEL})++ )
+      (?P<rest> (?::\d++)?+ (?:[/?\#\\]{_REST})?+ )
+    """,
+    re.VERBOSE,
+)
+_WORD_WITH_LINK = re.compile(r"(?<!\S)[^\s.:]*+(?:\.|:)\S++")
+_URL_PARTS = re.compile(r"(?:([a-zA-Z]+)://)?([^/?#\\]*)([^?#]*)([^#]*)")
+_IP_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
+_TOP_LEVEL_DOMAIN = re.compile(r"xn--.+|[^\W\d_]{2,}")
+_AFTER_A_LINK = ".,;:!?'*_~)]}\u2019\u201d\u00bb"
+_DEFAULT_PORTS = {"": (":80", ":443"), "http": (":80",), "https": (":443",)}
+
+# Endings of file names that are no top-level domain. `md`, `py`, `sh` and `zip` are, so those count as links.
+_FILE_ENDINGS = frozenset(
+    """bmp cfg conf cpp css csv doc docx eml exe gif gz heic htm html ics ini ipynb jpeg jpg js json jsx log odp ods
+    odt pdf png ppt pptx rtf sql svg tar tiff toml ts tsv tsx txt wav webp xls xlsx xml yaml yml""".split()  # noqa: SIM905
+)
+
+
+def links_in(text: str) -> dict[str, str]:
+    """Each link in its comparable spelling, with the spelling that the text has."""
+    found: dict[str, str] = {}
+    for word in _WORD_WITH_LINK.findall(text):
+        for match in _LINK.finditer(word):
+            if written := _written(match):
+                found.setdefault(_comparable(written, bool(match["address"])), written)
+    return found
+
+
+def as_link(value: str) -> str | None:
+    """The comparable spelling of a value that is one link and nothing else."""
+    match = _LINK.fullmatch(value)
+    if match is None or not _written(match):
+        return None
+    return _comparable(value, bool(match["address"]))
+
+
+def _written(match: re.Match[str]) -> str:
+    """The link without the punctuation around it. Empty for a dotted name that is no host, such as `notes.txt`."""
+    if match["address"]:
+        return match["address"].lstrip("'*_.-").rstrip("_-")
+    if match["host"] and not _is_host(match["host"]):
+        return ""
+    link = match[0].rstrip(_AFTER_A_LINK)
+    if match[0][len(link) :].startswith(")") and link.count("(") > link.count(")"):
+        return link + ")"
+    return link
+
+
+def _is_host(name: str) -> bool:
+    labels = name.lower().split(".")
+    if labels[0] == "www" or _IP_ADDRESS.fullmatch(name):
+        return True
+    ending = labels[-1].strip("_").removesuffix("-")
+    if not ending.startswith("xn--"):
+        ending = ending.partition("-")[0]
+    return ending not in _FILE_ENDINGS and _TOP_LEVEL_DOMAIN.fullmatch(ending) is not None
+
+
+def _comparable(link: str, is_address: bool) -> str:
+    """A URL loses `http` or `https`, a default port, a final slash and its fragment. Its path and query stay."""
+    if is_address:
+        return ascii_lower(link)
+    parts = _URL_PARTS.match(link)
+    assert parts is not None
+    scheme, host, path, query = parts.groups(default="")
+    scheme = scheme.lower()
+    host = ascii_lower(host)
+    if host.endswith(_DEFAULT_PORTS.get(scheme, ())):
+        host = host.rpartition(":")[0]
+    rest = host + path.removesuffix("/") + query
+    if scheme in _DEFAULT_PORTS:
+        return f"//{rest}"
+    return f"{scheme}://{rest}"
+
+
+def ascii_lower(text: str) -> str:
+    """`str.lower` would turn the Kelvin sign into `k`, and look-alikes must stay apart."""
+    if text.isascii():
+        return text.lower()
+    return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
