@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from callmend.cli.options import path
+from callmend.cli.options import policy_source
 from callmend.cli.progress import count
 
 
 def check(
     paths: Annotated[
-        list[Path], typer.Argument(parser=path, help="Policies: each a file, or a folder that makes one policy.")
+        list[Path], typer.Argument(parser=policy_source, help="Policies: each a file, a folder or a ready one's name.")
     ],
 ) -> None:
     """Load each policy and run its tests. Exits 1 on any fault."""

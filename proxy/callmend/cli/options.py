@@ -1,10 +1,14 @@
 """What several commands share."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+
+READY_POLICIES = Path(__file__).parents[1] / "policies"
+POLICY_HELP = "A YAML file, a folder of them, or the name of a ready policy, such as starter or coding-agent."
 
 
 def text(value: str) -> str:
@@ -19,6 +23,22 @@ def path(value: str) -> Path:
     return Path(os.path.expanduser(text(value)))
 
 
+def ready_policies() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(READY_POLICIES.glob("*.yaml"))}
+
+
+def policy_source(value: str) -> Path:
+    """A file or folder, or else the ready policy of that name."""
+    source = path(value)
+    if source.exists() or not re.fullmatch(r"[\w-]+", text(value)):
+        return source
+    ready = ready_policies()
+    name = text(value).lower()
+    if name not in ready:
+        raise typer.BadParameter(f"{source} is no file or folder. The ready policies are {', '.join(ready)}.")
+    return ready[name]
+
+
 StoreOption = Annotated[
     str | None,
     typer.Option(
@@ -29,7 +49,7 @@ StoreOption = Annotated[
     ),
 ]
 PolicyOption = Annotated[
-    Path | None, typer.Option(envvar="CALLMEND_POLICY", parser=path, help="A YAML file, or a folder of them.")
+    Path | None, typer.Option(envvar="CALLMEND_POLICY", parser=policy_source, metavar="POLICY", help=POLICY_HELP)
 ]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from callmend.cli import filters
-from callmend.cli.options import StoreOption, fail, path
+from callmend.cli.options import POLICY_HELP, StoreOption, fail, policy_source
 from callmend.cli.progress import count, walk
 from callmend.cli.record import clock, nothing_found, visit
 
@@ -21,7 +21,7 @@ _MOST_KINDS = 20
 
 
 def replay(
-    policy: Annotated[Path, typer.Option(parser=path, help="The new policy: a YAML file, or a folder of them.")],
+    policy: Annotated[Path, typer.Option(parser=policy_source, help=f"The new policy. {POLICY_HELP}")],
     store: StoreOption = None,
     outcome: filters.Outcome = None,
     tool: filters.Tool = None,
