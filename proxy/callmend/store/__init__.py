@@ -14,6 +14,7 @@ from callmend.store.totals import Totals
 __all__ = ["Filter", "Record", "Retention", "Store", "Totals", "open_store"]
 
 DEFAULT_RETENTION = Retention()
+_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 
 log = logging.getLogger("callmend")
 
@@ -39,12 +40,13 @@ async def open_store(location: str | None, retention: Retention = DEFAULT_RETENT
 
 async def _open_backend(location: str | None, create: bool) -> Backend:
     scheme, is_url, _ = (location or "").partition("://")
-    if location and is_url and scheme.lower() in ("redis", "rediss", "unix"):
+    if location and is_url and scheme.lower() in _REDIS_SCHEMES:
         from callmend.store.redis import RedisBackend
 
         return RedisBackend(location)
     if is_url or location == ":memory:":
-        raise StoreError("The store must be the path of a SQLite file, or a redis://, rediss:// or unix:// URL.")
+        kinds = ", ".join(f"{scheme}://" for scheme in _REDIS_SCHEMES)
+        raise StoreError(f"The store must be the path of a SQLite file, or a URL of one of these kinds: {kinds}.")
 
     from callmend.store.sqlite import SqliteBackend
 

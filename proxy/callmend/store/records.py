@@ -15,6 +15,7 @@ from callmend.store.rows import call_row, encode_row, reask_row
 
 MAX_FIELD_BYTES = 32 * 1024
 MAX_SCHEMA_BYTES = 256 * 1024
+_REMEMBERED_SCHEMA_BYTES = 512 * 1024
 _LARGE_ARGUMENTS = 1000  # characters; looking for a second copy of less costs more than it saves
 _FLOATS = [name for name, absent in MEMBERS.items() if isinstance(absent, float) or name == "at"]
 
@@ -48,6 +49,37 @@ class Packed(NamedTuple):
     schema: bytes
 
 
+class _EncodedSchemas:
+    """The calls of a tool share one schema object, which nothing changes. So it is encoded and hashed once."""
+
+    def __init__(self) -> None:
+        # By id(). Holding the schema keeps another object from getting that id.
+        self._known: dict[int, tuple[Json, str, bytes]] = {}
+        self._size = 0
+
+    def encoded(self, schema: Json) -> tuple[str, bytes]:
+        """Its id and its JSON. Both are empty for no schema, and for one that is too large to store."""
+        if schema is None:
+            return "", b""
+        if id(schema) in self._known:
+            _, schema_id, text = self._known[id(schema)]
+            return schema_id, text
+        if self._size > _REMEMBERED_SCHEMA_BYTES:
+            self._known.clear()
+            self._size = 0
+        text = dumps(schema)
+        self._size += len(text) + 100
+        schema_id = hashlib.sha256(text).hexdigest()[:32]
+        if len(text) > MAX_SCHEMA_BYTES:
+            schema_id = ""
+            text = b""
+        self._known[id(schema)] = (schema, schema_id, text)
+        return schema_id, text
+
+
+_schemas = _EncodedSchemas()
+
+
 def pack(entry: AuditEntry) -> Packed:
     members = {name: value for name, absent in MEMBERS.items() if (value := getattr(entry, name)) != absent}
     if entry.repairs:
@@ -64,15 +96,9 @@ def pack(entry: AuditEntry) -> Packed:
     if entry.arguments and len(entry.raw) > _LARGE_ARGUMENTS and not {"raw", "arguments"} & set(cut):
         changes = _without_copies(entry.raw, entry.arguments)
 
-    schema = b""
-    schema_id = ""
-    if entry.schema is not None:
-        schema = dumps(entry.schema)
-    if len(schema) > MAX_SCHEMA_BYTES:
-        schema = b""
+    schema_id, schema = _schemas.encoded(entry.schema)
+    if entry.schema is not None and not schema:
         cut.append("schema")
-    if schema:
-        schema_id = hashlib.sha256(schema).hexdigest()[:32]
 
     if cut:
         changes["cut"] = cut

@@ -14,7 +14,7 @@ from callmend.store import format_1
 from callmend.store.amounts import amount_of, limit_of
 from callmend.store.backend import FORMAT, LISTED, Backend, Stored
 from callmend.store.records import Packed
-from callmend.store.redis_link import Link
+from callmend.store.redis_link import Link, Script
 from callmend.store.totals import STEPS
 
 _FIXED = ("format", "listed", "approvals", "seq", "entries", "index", "schemas", "schemas:used", "outlines", "blocks")
@@ -68,7 +68,7 @@ class RedisBackend(Backend):
     def __init__(self, url: str) -> None:
         self._link = Link(url)
         self.location = self._link.location
-        self._script = self._link.redis.register_script(files(__package__).joinpath("redis.lua").read_text("utf-8"))
+        self._script = Script(files(__package__).joinpath("redis.lua").read_text("utf-8"))
         self._gathering: tuple[set[str], asyncio.Task[Found]] | None = None
 
     async def start(self, serving: bool) -> None:
@@ -205,7 +205,7 @@ class RedisBackend(Backend):
     async def _run(self, operation: str, *arguments: Json, operands: _Operands | None = None) -> Any:
         """Runs an operation of redis.lua."""
         given = operands or _Operands()
-        return await self._link.ask(lambda: self._script(given.keys, [operation, dumps(arguments), *given.values]))
+        return await self._link.run(self._script, given.keys, [operation, dumps(arguments), *given.values])
 
     async def _read(self, keys: set[str]) -> Found:
         """Not in the script, which costs Redis several times as much: requests read far more than they write."""

@@ -1,69 +1,87 @@
-"""The connection to Redis: no retries, a deadline on every call, and quick failure while it does not answer."""
+"""The connection to Redis: a deadline on every call, quick failure while it is silent, and failover.
+
+A command that Redis may have carried out is never sent again.
+"""
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from redis import exceptions
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.connection import parse_url
+from redis.asyncio import Redis
 
 from callmend.core.ports import StoreError
 from callmend.store.backend import FORMAT, Unreachable
 from callmend.store.patience import within
+from callmend.store.redis_url import read_url
 
 T = TypeVar("T")
+Word = str | bytes | int
 
 ANSWER_SECONDS = 2.0  # after this, Redis counts as silent
 QUICK_SECONDS = 0.5  # after this, it counts as slow
+RECONNECT_SECONDS = 0.25  # the least time between two fresh starts
 SETTINGS = {
     "appendonly": ("yes", "a restart of Redis forgets writes that ran, and they may run again"),
     "appendfsync": ("always", "a power loss forgets writes that ran, and they may run again"),
     "maxmemory-policy": ("noeviction", "a full Redis drops approvals, limits and the records of writes"),
 }
 
+_RETIRE_SECONDS = 30.0  # for the commands that an old client still has under way
+_MOVED_AWAY = (exceptions.ReadOnlyError, exceptions.MasterDownError, exceptions.ConnectionError, OSError)
+_OF_A_CLUSTER = (exceptions.ClusterError, exceptions.ClusterCrossSlotError, exceptions.AskError)
+_PASSING = ("BUSY", "MISCONF", "NOREPLICAS")
+
 log = logging.getLogger("callmend")
+
+
+class Script:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 
 class Link:
     def __init__(self, url: str) -> None:
-        try:
-            options: dict[str, Any] = {**parse_url(url), "socket_timeout": None, "timeout": None}
-            # Sent twice, a commit whose answer was lost would conflict with itself, or take a second place.
-            options |= {"retry_on_timeout": False, "retry_on_error": [], "decode_responses": False}
-            pool = BlockingConnectionPool(**options)
-            pool.make_connection()  # type: ignore[no-untyped-call]  # meets any unknown option now
-        except (ValueError, TypeError, exceptions.RedisError):
-            # The library's message may quote a part of the password.
-            raise StoreError(
-                "The store's URL has a bad port or option. Write redis://USER:PASSWORD@HOST:PORT/DB, "
-                "with any / ? # or @ in the password percent-encoded."
-            ) from None
-        address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
-        self.location = f"Redis at {address}, database {options.get('db', 0)}"
-        self.redis = Redis.from_pool(pool)
+        self._address = read_url(url)
+        self.location = self._address.name
+        self._client: Redis | None = None
+        self._client_made = 0.0
+        self._connecting = asyncio.Lock()
+        self._retired: dict[asyncio.Task[None], Redis] = {}  # clients that are about to be closed
         # Each of these runs from a wait that was too long until Redis answers in time again.
         self._silent: asyncio.Task[None] | None = None
         self._slow: asyncio.Task[None] | None = None
         self._settings_checked = False
 
-    async def command(self, *words: str | int) -> Any:
-        return await self.ask(lambda: self.redis.execute_command(*words))  # type: ignore[no-untyped-call]
-
-    async def ask(self, command: Callable[[], Awaitable[T]]) -> T:
+    async def command(self, *words: Word) -> Any:
         if _running(self._silent):
             raise self._silence()
         try:
-            return await within(ANSWER_SECONDS, command())
+            try:
+                return await within(ANSWER_SECONDS, self._send(words))
+            except exceptions.ReadOnlyError:
+                # The primary has become a replica. It did nothing, so the new one can be asked.
+                return await within(ANSWER_SECONDS, self._send(words))
         except (TimeoutError, exceptions.TimeoutError):
             # A refused connection fails at once by itself. Only silence would cost every request the whole wait.
             if not _running(self._silent):
-                self._silent = asyncio.create_task(self._await_answer(ANSWER_SECONDS))
+                self._silent = asyncio.create_task(self._outlast_silence())
             raise self._silence() from None
+        except exceptions.NoScriptError:
+            raise
         except (exceptions.RedisError, OSError) as error:
             raise self._explained(error) from None
+
+    async def run(self, script: Script, keys: Sequence[str], arguments: Sequence[Word]) -> Any:
+        try:
+            return await self.command("EVALSHA", script.digest, len(keys), *keys, *arguments)
+        except exceptions.NoScriptError:  # this server has not seen it yet
+            return await self.command("EVAL", script.text, len(keys), *keys, *arguments)
 
     async def unless_slow(self, read: Callable[[], Awaitable[T]]) -> T:
         if not _running(self._slow):
@@ -71,20 +89,21 @@ class Link:
                 return await within(QUICK_SECONDS, read())
             except TimeoutError:
                 if not _running(self._slow):
-                    self._slow = asyncio.create_task(self._await_answer(QUICK_SECONDS))
+                    self._slow = asyncio.create_task(self._outlast_slowness())
         raise Unreachable(f"The store ({self.location}) is slow to answer.")
 
     async def free_bytes(self) -> int | None:
-        """What is left of `maxmemory`, if Redis has such a limit and shows it."""
+        """What is left of `maxmemory`, or without that limit of the machine's memory."""
         try:
             memory = await self.command("INFO", "memory")
         except Unreachable:
             raise
         except StoreError:  # hosted services may hide INFO
             return None
-        if not memory.get("maxmemory"):
+        room = memory.get("maxmemory") or memory.get("total_system_memory")
+        if not room:
             return None
-        return int(memory["maxmemory"] - memory["used_memory"] + memory.get("mem_not_counted_for_evict", 0))
+        return int(room - memory["used_memory"] + memory.get("mem_not_counted_for_evict", 0))
 
     def unknown_format(self, found: str) -> StoreError:
         store = f"The store ({self.location})"
@@ -97,51 +116,107 @@ class Link:
         if self._settings_checked:
             return
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                found = {name: (await self.redis.config_get(name)).get(name) for name in SETTINGS}
-        except exceptions.ResponseError:  # hosted services often hide CONFIG
+            found = {name: (await self.command("CONFIG GET", name)).get(name) for name in SETTINGS}
+        except Unreachable:
+            return
+        except StoreError:  # hosted services often hide CONFIG
             found = {}
             needed = ", ".join(f"{name} {value}" for name, (value, _) in SETTINGS.items())
             log.info("%s does not show its settings. At-most-once writes need: %s.", self.location, needed)
-        except (exceptions.RedisError, OSError):
-            return
         self._settings_checked = True
         for name, (value, risk) in SETTINGS.items():
             if found.get(name) not in (None, value):
                 log.warning("%s has %s %s. Set it to %s, or %s.", self.location, name, found[name], value, risk)
 
     async def close(self) -> None:
-        for probe in (self._silent, self._slow):
-            if probe:
-                probe.cancel()
-                await asyncio.wait([probe])
-        with suppress(exceptions.RedisError, OSError):
-            await self.redis.aclose()
+        clients = [self._client, *self._retired.values()]
+        for task in [self._silent, self._slow, *self._retired]:
+            if task:
+                task.cancel()
+                await asyncio.wait([task])
+        for client in clients:
+            if client:
+                await _close(client)
+        await self._address.close()
 
-    async def _await_answer(self, seconds: float) -> None:
-        """Ends at any answer that comes in time, a refusal included."""
-        while True:
-            try:
-                await within(seconds, self.redis.execute_command("PING"))  # type: ignore[no-untyped-call]
-            except (TimeoutError, exceptions.TimeoutError):
-                continue
-            except (exceptions.RedisError, OSError):
-                pass
+    async def _send(self, words: Sequence[Word]) -> Any:
+        client = self._client or await self._connect()
+        try:
+            return await client.execute_command(*words)  # type: ignore[no-untyped-call]
+        except _MOVED_AWAY:
+            if client is self._client:
+                self._retire_client()
+            raise
+
+    async def _connect(self) -> Redis:
+        async with self._connecting:
+            if self._client is None:
+                self._client = await self._address.new_client()
+                self._client_made = time.monotonic()
+            return self._client
+
+    def _retire_client(self) -> None:
+        """After a failover its connections lead to the old primary. New ones look the address up again."""
+        if self._client is None or time.monotonic() - self._client_made < RECONNECT_SECONDS:
             return
+        closing = asyncio.create_task(_close(self._client, after=_RETIRE_SECONDS))
+        self._retired[closing] = self._client
+        closing.add_done_callback(self._retired.pop)
+        self._client = None
+
+    async def _outlast_silence(self) -> None:
+        self._retire_client()
+        while not await self._answers_within(ANSWER_SECONDS):
+            self._retire_client()
+
+    async def _outlast_slowness(self) -> None:
+        """Each probe runs to its end, since a connection that is given up takes several round trips to make again."""
+        while True:
+            probe = asyncio.create_task(self._answers_within(ANSWER_SECONDS))
+            try:
+                await within(QUICK_SECONDS, asyncio.shield(probe))
+                return
+            except TimeoutError:
+                await probe
+            finally:
+                probe.cancel()
+
+    async def _answers_within(self, seconds: float) -> bool:
+        """A refusal is an answer too."""
+        try:
+            await within(seconds, self._send(["PING"]))
+        except (TimeoutError, exceptions.TimeoutError):
+            return False
+        except (exceptions.RedisError, OSError):
+            pass
+        return True
 
     def _silence(self) -> Unreachable:
         return Unreachable(f"The store ({self.location}) does not answer.")
 
     def _explained(self, error: Exception) -> StoreError:
-        store, cause = f"The store ({self.location})", str(error).partition(" script: ")[0].rstrip(".")
+        store = f"The store ({self.location})"
+        cause = str(error).partition(" script: ")[0].rstrip(".")
         if isinstance(error, exceptions.AuthenticationError):
             return StoreError(f"{store} refused the user name or password, or needs one.")
         if cause.startswith(("FORMAT ", "WRONGTYPE")):
             return self.unknown_format(cause.removeprefix("FORMAT "))
-        passing = (exceptions.ConnectionError, exceptions.OutOfMemoryError, exceptions.ReadOnlyError, OSError)
-        if isinstance(error, passing) or cause.startswith(("BUSY", "MISCONF")):
+        if isinstance(error, _OF_A_CLUSTER) or "cluster mode" in cause:
+            return StoreError(
+                f"{store} is a Redis Cluster, on which callmend cannot run. "
+                "Give it a single Redis, or redis+sentinel:// for one that fails over."
+            )
+        if cause.startswith("unknown command") and "EVAL" in cause.upper():
+            return StoreError(f"{store} runs no scripts. If it is a sentinel, write redis+sentinel://HOST:PORT/NAME.")
+        if isinstance(error, (*_MOVED_AWAY, exceptions.OutOfMemoryError)) or cause.startswith(_PASSING):
             return Unreachable(f"{store} is unavailable: {cause}.")
         return StoreError(f"{store} cannot be used: {cause}.")
+
+
+async def _close(client: Redis, after: float = 0) -> None:
+    await asyncio.sleep(after)
+    with suppress(exceptions.RedisError, OSError):
+        await client.aclose()
 
 
 def _running(task: asyncio.Task[None] | None) -> bool:

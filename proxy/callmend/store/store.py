@@ -12,6 +12,7 @@ from callmend.store import format_1
 from callmend.store.backend import FORMAT, Backend
 from callmend.store.blocks import positions
 from callmend.store.filters import EVERYTHING, Filter, Sieve
+from callmend.store.patience import within
 from callmend.store.pruning import Pruner, Retention
 from callmend.store.reader import Reader
 from callmend.store.records import Packed, Record, pack, unpack
@@ -19,6 +20,7 @@ from callmend.store.removed import Bucket, adding, buckets_for, decode_tables, s
 from callmend.store.rows import REASK, searchable
 from callmend.store.totals import Summation, Tables, Totals
 
+PING_SECONDS = 2.0
 _FIRST_PRUNE_BYTES = 256 * 1024
 _PRUNES_PER_FILL = 64  # how often a worker prunes while it writes as many bytes as the record may have
 
@@ -43,7 +45,10 @@ class Store(State):
     async def ping(self) -> None:
         """Raises StoreError unless the store takes writes."""
         await self._prepare_to_write()
-        await self.backend.check()
+        try:
+            await within(PING_SECONDS, self.backend.check())
+        except TimeoutError:
+            raise StoreError(f"The store ({self.location}) is locked, or slow to answer.") from None
 
     async def close(self) -> None:
         await self.backend.close()
