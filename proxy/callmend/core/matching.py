@@ -72,7 +72,7 @@ class SearchedText:
         found = set()
         for match in _WRITTEN_NUMBER.finditer(self.text):
             number = _as_number(match[0].replace(",", "").replace("\u2212", "-"))
-            if number is not None and _is_whole(self.text, match.start(), match.end()):
+            if number is not None and stands_alone(self.text, match.start(), match.end()):
                 found.add(number)
         return found
 
@@ -161,7 +161,7 @@ def _ungrouped(folded: str) -> str | None:
 def _has_token(text: str, token: str) -> bool:
     start = text.find(token)
     while token and start >= 0:
-        if _is_whole(text, start, start + len(token)):
+        if stands_alone(text, start, start + len(token)):
             return True
         start = text.find(token, start + 1)
     return False
@@ -175,10 +175,10 @@ def _has_grouped(text: str, ungrouped: str) -> bool:
         return False
     spaced = " ?".join(map(re.escape, ungrouped))
     matches = re.finditer(rf"(?<![0-9] ){spaced}(?! [0-9])", text)
-    return any(_is_whole(text, match.start(), match.end()) for match in matches)
+    return any(stands_alone(text, match.start(), match.end()) for match in matches)
 
 
-def _is_whole(text: str, start: int, end: int) -> bool:
+def stands_alone(text: str, start: int, end: int) -> bool:
     before = text[max(start - 2, 0) : start][::-1]
     after = text[end : end + 2]
     return not _touches(before) and not _touches(after)

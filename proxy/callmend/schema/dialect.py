@@ -20,7 +20,7 @@ _LISTED = {"allOf", "anyOf", "items", "oneOf", "prefixItems"}
 _NAMED = {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
 _HOLDERS = _ONE | _LISTED | _NAMED
 # They decide nothing, so a slip in one, such as `description: null`, must not make a tool unusable.
-_NOTES = {"$comment", "contentEncoding", "contentMediaType", "default", "deprecated", "description", "examples"}
+_NOTES = {"$comment", "contentEncoding", "contentMediaType", "deprecated", "description", "examples"}
 _NOTES |= {"readOnly", "title", "writeOnly"}
 # A draft ignores the keywords of later ones, whatever they hold.
 _LATER_THAN: dict[str | None, tuple[str, ...]] = {
