@@ -1,6 +1,5 @@
 """Judges recorded calls again, by another policy. No tool runs, no server starts and no limit is counted."""
 
-import asyncio
 import json
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from callmend.core.calls import Call, Caller, Tool, Verdict
 from callmend.core.events import AuditEntry
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.policy.clause import Clause
+from callmend.policy.judging.checks import in_place
 from callmend.policy.judging.dry_run import cause
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
@@ -117,7 +117,7 @@ class Replay:
         verdicts = rulebook.checked(call)
         verdict = verdicts[min(entry.part, len(verdicts) - 1)]
         caller = Caller(entry.caller, entry.user, plain(entry.attributes))
-        rulebook.rule_on(verdict, entry.position, caller, entry.model, asyncio.run)
+        rulebook.rule_on(verdict, entry.position, caller, entry.model, in_place)
         if verdict.action != "deny" and entry.problems and entry.problems[0].code in _OF_THE_REPLY:
             verdict.action, verdict.problems = "reask", entry.problems[:1]
         return verdict

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from callmend.core.calls import Caller, Execution, McpServer, Result, Tool
-from callmend.execute.python import Functions
-from callmend.execute.results import Scrub, Unavailable, log, raised, returned
+from callmend.core.functions import Functions, Unavailable
+from callmend.execute.results import Scrub, log, raised, returned
 from callmend.jsontext import JsonObject
 from callmend.schema.signature import invoke
 

@@ -5,7 +5,8 @@ import json
 import aiohttp
 
 from callmend.core.calls import Execution, ToolError
-from callmend.execute.results import Lost, TooLarge, Unavailable, headers_from
+from callmend.core.functions import Unavailable
+from callmend.execute.results import Lost, TooLarge, headers_from
 from callmend.jsontext import Json, JsonObject, dumps
 
 

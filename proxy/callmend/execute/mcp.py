@@ -15,7 +15,8 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from callmend.core.calls import McpServer, Tool, ToolError
-from callmend.execute.results import Lost, Unavailable, headers_from, log
+from callmend.core.functions import Unavailable
+from callmend.execute.results import Lost, headers_from, log
 from callmend.jsontext import Json, JsonObject, dumps
 
 START_SECONDS = 30.0

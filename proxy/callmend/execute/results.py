@@ -15,6 +15,7 @@ import msgspec
 import pydantic
 
 from callmend.core.calls import Result, ToolError
+from callmend.core.functions import Unavailable
 from callmend.jsontext import Json, dumps
 from callmend.schema.signature import Unfit
 
@@ -23,10 +24,6 @@ MAX_MESSAGE = 4000
 Scrub = Callable[[str], str]
 
 log = logging.getLogger("callmend")
-
-
-class Unavailable(Exception):
-    """The call was never sent."""
 
 
 class Lost(Exception):

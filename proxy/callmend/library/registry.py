@@ -1,6 +1,5 @@
 """Python functions as tools, behind the same repair, validation and policy as the proxy's."""
 
-import asyncio
 import copy
 import functools
 import inspect
@@ -15,8 +14,8 @@ from typing import Any, Literal, TypeVar, overload
 
 from callmend.core import wording
 from callmend.core.calls import Call, Caller, Execution, Problem, Result, Tool, ToolError, Verdict
+from callmend.core.functions import Functions
 from callmend.execute import Executor
-from callmend.execute.python import Functions
 from callmend.execute.results import Scrub, log_fault, raised, returned
 from callmend.jsontext import Json, JsonObject
 from callmend.library.limits import Limits
@@ -113,8 +112,10 @@ class Registry:
 
     def call(self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "") -> JsonObject:
         """Checks a model's call and runs it in this thread. Returns the envelope to send back to the model."""
+        known = _caller(caller)
+        verdicts = self._rulebook().judge([_written(name, arguments)], known, model, _check_in_place)
         try:
-            self._call(_written(name, arguments), _caller(caller), model, _in_place, wait).send(None)
+            self._carry_out(verdicts, known, _in_place).send(None)
         except StopIteration as done:
             result: Result = done.value
             return result.envelope()
@@ -122,14 +123,14 @@ class Registry:
 
     async def acall(self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "") -> JsonObject:
         """`call` for async code. What is async runs on the caller's loop, and all else in a thread."""
-        resolve = functools.partial(wait, loop=asyncio.get_running_loop())
-        result = await self._call(_written(name, arguments), _caller(caller), model, self._functions.call, resolve)
+        known = _caller(caller)
+        verdicts = await self._rulebook().ajudge([_written(name, arguments)], known, model)
+        result = await self._carry_out(verdicts, known, self._functions.call)
         return result.envelope()
 
-    async def _call(self, call: Call, caller: Caller, model: str, run: Run, resolve: Callable[[Any], Any]) -> Result:
-        """The one way of a call. It awaits nothing but `run`, so `call` can drive it without an event loop."""
-        rulebook = self._rulebook()
-        verdict, *others = await run("the policy", lambda: rulebook.judge([call], caller, model, resolve))
+    async def _carry_out(self, verdicts: list[Verdict], caller: Caller, run: Run) -> Result:
+        """The one way of a judged call. It awaits nothing but `run`, so `call` can drive it without an event loop."""
+        verdict, *others = verdicts
         if others:  # there is one envelope to answer with
             return wording.invalid(replace(verdict, problems=(_GLUED,)))
         if verdict.action == "reask":
@@ -192,6 +193,10 @@ def _declaring(tool: Tool, function: Function, injected: Collection[str]) -> Too
     if not taken:
         return tool
     return replace(tool, schema=tool.schema | {"properties": taken | tool.schema.get("properties", {})})
+
+
+def _check_in_place(function: Callable[..., Any], *arguments: Json) -> Any:
+    return wait(function(*arguments))
 
 
 async def _in_place(name: str, work: Callable[[], Any]) -> Any:

@@ -12,12 +12,12 @@ from typing import Any
 _NAME = "callmend-loop"
 
 
-def wait(value: Any, loop: asyncio.AbstractEventLoop | None = None) -> Any:
-    """`value`, awaited if need be: on `loop`, which runs in another thread, or else on one kept for the purpose."""
+def wait(value: Any) -> Any:
+    """`value`, awaited if need be: on a loop that is kept for the purpose."""
     if not inspect.isawaitable(value):
         return value
     thread = threading.current_thread()
-    loop = loop or _kept_loop(os.getpid(), thread if thread.name == _NAME else None)
+    loop = _kept_loop(os.getpid(), thread if thread.name == _NAME else None)
     future = asyncio.run_coroutine_threadsafe(_awaited(value), loop)
     try:
         return future.result()

@@ -105,6 +105,7 @@ Dialect = Literal["postgres", "mysql", "sqlite", "tsql", "oracle", "bigquery", "
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[Annotated[str, Field(pattern=r"\S")]], _one_or_more(str)]
 Function = Annotated[Callable[..., Any], PlainValidator(_function), _STRING]
+Duration = Annotated[float, PlainValidator(seconds), WithJsonSchema({"type": ["string", "number"]})]
 Url = Annotated[str, AfterValidator(_url)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Variable]
@@ -214,9 +215,7 @@ class Execute(_Section):
     headers_env: Headers = _optional("For `http`: header name to environment variable.", {})
     read_only: bool = _optional("The tool changes nothing, so it needs no approval.", False)
     show: bool = _optional("Puts the result in the response's `callmend` object too.", False)
-    timeout: Annotated[float, PlainValidator(seconds), WithJsonSchema({"type": ["string", "number"]})] = _optional(
-        "Such as `30s`, `2m` or a number of seconds.", Execution().timeout
-    )
+    timeout: Duration = _optional("Such as `30s`, `2m` or a number of seconds.", Execution().timeout)
     max_result: int = _optional("The largest result, in bytes of JSON.", Execution().max_result, gt=0)
 
     @model_validator(mode="after")
@@ -309,6 +308,7 @@ class PolicyFile(_Section):
     default: Action | None = _optional("The verdict for tools with no entry. Required, in one file of a folder.")
     attempts: int | None = _optional("Re-asks for each request; 2 when left out.", ge=0)
     steps: int | None = _optional("Rounds of execution for each request; 8 when left out.", ge=1)
+    check_timeout: Duration | None = _optional("A `check` function that takes longer denies; `10s` when left out.")
     max_calls: int | None = _optional("Calls in one reply; unlimited when left out.", ge=1)
     on_deny: Literal["explain", "stop"] | None = _optional("Tell the model of a denial (the default), or end the turn.")
     unknown: Unknown | None = _optional("What becomes of an undeclared argument; `reask` when left out.")

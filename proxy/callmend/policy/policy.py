@@ -22,6 +22,7 @@ class Policy:
     default_rule: str = ""
     attempts: int = 2
     steps: int = 8
+    check_timeout: float = 10.0
     max_calls: int | None = None
     max_calls_rule: str = ""
     on_deny: Literal["explain", "stop"] = "explain"

@@ -74,6 +74,10 @@ class Toolbox:
         except Unreadable as error:
             return (error.problem,)
 
+    def with_slow_patterns(self) -> set[str]:
+        """The names of the tools whose schemas hold a pattern that can be slow even on a short text."""
+        return {name for name, checker in self._checkers.items() if checker.contract.has_slow_patterns}
+
     def takes_text(self, tool_name: str, argument: str) -> bool | None:
         """For formats with unquoted values: True if only a string fits, False if no string does, else None."""
         if not (tool := self.resolve(tool_name)):

@@ -19,7 +19,9 @@ class Contract:
     def __init__(self, schemas: list[Json]) -> None:
         parts = tuple(Part(Document(_as_object(schema)), "", {}) for schema in schemas)
         self.node = Node(parts, {})
-        self.large_patterns = [one for part in parts for one in part.document.patterns.values() if one.large]
+        patterns = [pattern for part in parts for pattern in part.document.patterns.values()]
+        self.large_patterns = [pattern for pattern in patterns if pattern.large]
+        self.has_slow_patterns = any(pattern.large or not pattern.linear for pattern in patterns)
 
     @cached_property
     def declared(self) -> dict[str, None]:

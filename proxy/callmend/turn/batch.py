@@ -1,23 +1,18 @@
 """The calls of one reply, which pass together or not at all."""
 
-import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from callmend.core import wording
 from callmend.core.calls import Call, Result, Tool, Verdict
 from callmend.core.conversation import Answer, ReplyConstraints
 from callmend.core.events import AuditEntry, Outcome
 from callmend.jsontext import dumps
-from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.secrets import masked
 from callmend.turn.approvals import Approval
 from callmend.turn.context import Context
-
-_INLINE_BYTES = 32_000  # past this, checking moves to a thread, so that it does not stall other requests
 
 
 @dataclass(slots=True)
@@ -60,20 +55,6 @@ class Item:
             hidden = verdict.tool.shaping.injected if verdict.tool else ()
             text = dumps({key: value for key, value in (verdict.arguments or {}).items() if key not in hidden}).decode()
         return Answer(Call(verdict.name, text, self.entry.call_id, free_text, native=verdict.call.native), self.result)
-
-
-async def judge(rulebook: Rulebook, calls: Sequence[Call], context: Context) -> list[Verdict]:
-    if not rulebook.policy.has_hooks and sum(len(call.arguments) for call in calls) < _INLINE_BYTES:
-        return rulebook.judge(calls, context.caller, context.model)
-    loop = asyncio.get_running_loop()
-
-    async def awaiting(awaitable: Awaitable[Any]) -> Any:
-        return await awaitable
-
-    def resolve(awaitable: Awaitable[Any]) -> Any:
-        return asyncio.run_coroutine_threadsafe(awaiting(awaitable), loop).result()
-
-    return await asyncio.to_thread(rulebook.judge, calls, context.caller, context.model, resolve)
 
 
 def hold_to(constraints: ReplyConstraints, verdicts: list[Verdict]) -> None:

@@ -12,7 +12,7 @@ from callmend.core.ports import StoreError
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.turn.approvals import Held, Unfinished, everything, withdraw
-from callmend.turn.batch import Item, judge
+from callmend.turn.batch import Item
 from callmend.turn.context import Context, Services
 from callmend.turn.gate import Gate
 from callmend.turn.lease import lease_key
@@ -58,7 +58,7 @@ async def _run(held: Held, unfinished: Unfinished, policy: Policy, services: Ser
     context = Context(first.request, first.api, unfinished.caller, first.model)
     tools = {e.tool: Tool(e.tool, e.schema, kind=e.kind, strict=e.strict) for e in unfinished.entries}
     rulebook = Rulebook(policy, list(tools.values()))
-    verdicts = await judge(rulebook, unfinished.calls, context)
+    verdicts = await rulebook.ajudge(unfinished.calls, context.caller, context.model)
     if len(verdicts) != len(unfinished.entries):
         return _NO_LONGER
     pairs = zip(verdicts, unfinished.entries, strict=True)

@@ -1,4 +1,4 @@
-"""One turn: ask the model, judge its calls, and deliver them, run them or send them back."""
+"""One turn: ask the model its calls, and deliver them, run them or send them back."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from callmend.core.events import Reask
 from callmend.core.ports import StoreError
 from callmend.core.remembered import Awaited
 from callmend.policy.judging.rulebook import Rulebook
-from callmend.turn.batch import Item, hold_to, judge, new_item
+from callmend.turn.batch import Item, hold_to, new_item
 from callmend.turn.context import Context, Services
 from callmend.turn.gate import Gate, needs_store
 from callmend.turn.journal import Checkpoint, Journal, Progress, Superseded
@@ -82,7 +82,7 @@ class Turn:
                 return self._insist()
             await self._mark_answered()
             return Ending()
-        verdicts = await judge(self._rulebook, reply.calls, self._context)
+        verdicts = await self._rulebook.ajudge(reply.calls, self._context.caller, self._context.model)
         hold_to(self._conversation.constraints, verdicts)
         items = self._items(verdicts)
         if self._resumed and await self._recall_writes(items, self._resumed):

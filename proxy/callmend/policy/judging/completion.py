@@ -5,7 +5,8 @@ from dataclasses import replace
 from callmend.core.calls import Call, Caller, Problem, Repair, Shaping, ToolError, Verdict
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy import schemas
-from callmend.policy.judging.evaluation import Identity, Resolve, Ruling, fault, run
+from callmend.policy.judging.checks import RunCheck
+from callmend.policy.judging.evaluation import Identity, Ruling, fault
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import fold
@@ -56,7 +57,7 @@ class Completion:
             kept = {key: value for key, value in _exact(verdict).items() if key not in unknown}
             _again(verdict, toolbox, kept, [Repair("unknown_argument", key, arguments[key]) for key in unknown])
 
-    def fill(self, verdict: Verdict, caller: Caller, model: str, resolve: Resolve) -> Ruling | None:
+    def fill(self, verdict: Verdict, caller: Caller, model: str, run_check: RunCheck) -> Ruling | None:
         """Sets the verdict's final arguments, or makes it a re-ask, or returns a denial."""
         if not self._finals:
             return None
@@ -65,7 +66,7 @@ class Completion:
         for key, value in tool_policy.defaults.items():
             if key not in arguments or (tool_policy.tool.strict and arguments[key] is None):
                 arguments[key] = _json(value)
-        if denial := self._check(verdict, arguments, resolve):
+        if denial := self._check(verdict, arguments, run_check):
             return denial
         if verdict.action == "reask":
             return None
@@ -80,12 +81,12 @@ class Completion:
         verdict.text = arguments["input"] if tool_policy.tool.kind == "text" else dumps(arguments).decode()
         return None
 
-    def _check(self, verdict: Verdict, arguments: JsonObject, resolve: Resolve) -> Ruling | None:
+    def _check(self, verdict: Verdict, arguments: JsonObject, run_check: RunCheck) -> Ruling | None:
         for key, (check, where) in sorted(self._tool_policy.checks.items()):
             if arguments.get(key) is None:
                 continue
             try:
-                value = _json(run(check, resolve, plain(arguments[key])))
+                value = _json(run_check(check, plain(arguments[key])))
             except ToolError as error:
                 verdict.action = "reask"
                 verdict.problems += (

@@ -1,14 +1,15 @@
 """The verdicts that a tool's entries give on a call whose arguments are final."""
 
-import inspect
 import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from callmend.core.calls import Caller, ToolError
+from callmend.core.functions import Unavailable
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.clause import Clause
 from callmend.policy.judging import boundaries
+from callmend.policy.judging.checks import RunCheck
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import is_glob
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("callmend.policy")
 
-Reason = Literal["default", "action", "write", "rule", "boundary", "check", "identity", "max_calls", "error"]
-Resolve = Callable[[Any], Any]
+Reason = Literal[
+    "default", "action", "write", "rule", "boundary", "check", "check_timeout", "identity", "max_calls", "error"
+]
 
 STRICTNESS = {"allow": 0, "approve": 1, "deny": 2}
 _MESSAGES = {"allow": "", "approve": "This call needs approval.", "deny": "The policy does not allow this call."}
@@ -69,13 +71,13 @@ class RuleEvaluation:
         self._model = model
         self._shadow = shadow
 
-    def rulings(self, resolve: Resolve) -> list[Ruling]:
+    def rulings(self, run_check: RunCheck) -> list[Ruling]:
         clauses = self._tool_policy.clauses
         found = [ruling for clause in clauses for ruling in (*self._actions(clause), *self._boundaries(clause))]
         for clause in clauses:
             # The operator's code may be slow or have effects, so it never sees a call that is already denied.
             if clause.entry.check and not any(ruling.action == "deny" and not ruling.shadow for ruling in found):
-                found += self._check(clause, clause.entry.check, resolve)
+                found += self._check(clause, clause.entry.check, run_check)
         return found
 
     def shadowed(self, clause: Clause) -> bool:
@@ -121,10 +123,10 @@ class RuleEvaluation:
                 said = boundary.message or boundaries.wanted(boundary, tool_policy.spelling[name])
                 yield Ruling(boundary.otherwise, "boundary", clause.where("only", name), said, self.shadowed(clause))
 
-    def _check(self, clause: Clause, check: Callable[..., Any], resolve: Resolve) -> Iterator[Ruling]:
+    def _check(self, clause: Clause, check: Callable[..., Any], run_check: RunCheck) -> Iterator[Ruling]:
         where, shadow = clause.where("check"), self.shadowed(clause)
         try:
-            if run(check, resolve, copied(self._seen), Identity(self._caller)) is False:
+            if run_check(check, copied(self._seen), Identity(self._caller)) is False:
                 yield Ruling("deny", "check", where, "", shadow)
         except ToolError as error:
             yield Ruling("deny", "check", where, str(error), shadow)
@@ -132,13 +134,11 @@ class RuleEvaluation:
             yield fault(error, where, self._tool_policy)._replace(shadow=shadow)
 
 
-def run(function: Callable[..., Any], resolve: Resolve, *arguments: Json) -> Any:
-    value = function(*arguments)
-    return resolve(value) if inspect.isawaitable(value) else value
-
-
 def fault(error: BaseException, where: str, tool_policy: ToolPolicy | None) -> Ruling:
     """Logs the trace, and tells the model nothing of it. An exception's text may quote a secret argument."""
+    if isinstance(error, TimeoutError | Unavailable):
+        log.error("The check at %s gave no answer in time", where)
+        return Ruling("deny", "check_timeout", where, "The call could not be checked in time.")
     safe = tool_policy is not None and not tool_policy.secrets
     log.error("Checking a call raised %s at %s", type(error).__name__, where or "no rule", exc_info=safe and error)
     return Ruling("deny", "error", where, "The call could not be checked.")

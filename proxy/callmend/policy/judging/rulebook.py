@@ -1,14 +1,20 @@
 """A policy bound to one request's tools."""
 
-import asyncio
+import math
 from collections.abc import Mapping, Sequence
 
 from callmend.core.calls import Call, Caller, Limit, Tool, Verdict
+from callmend.core.functions import Functions
+from callmend.policy.judging.checks import RunCheck, beside_loop, in_place
 from callmend.policy.judging.completion import Completion
-from callmend.policy.judging.evaluation import STRICTNESS, Resolve, RuleEvaluation, Ruling, fault
+from callmend.policy.judging.evaluation import STRICTNESS, RuleEvaluation, Ruling, fault
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.policy import Policy
 from callmend.repair.toolbox import Toolbox
+
+_INLINE_BYTES = 32_000  # a larger reply would hold up other requests
+_BYTES_FOR_A_CALL = 300  # what a call costs however short it is
+_THREADS = Functions(max_hung=math.inf)  # judging always ends, so work that was given up on bars nothing
 
 
 class Rulebook:
@@ -28,21 +34,51 @@ class Rulebook:
             for each in tool_policies
             if each.clauses or policy.default != "allow"
         }
+        self._slow_to_check = self.toolbox.with_slow_patterns()
+        self._slow_to_rule_on = {
+            each.tool.name for each in tool_policies if each.is_slow or each.tool.name in self._slow_to_check
+        }
 
-    def judge(self, calls: Sequence[Call], caller: Caller, model: str, resolve: Resolve = asyncio.run) -> list[Verdict]:
+    def judge(self, calls: Sequence[Call], caller: Caller, model: str, run_check: RunCheck = in_place) -> list[Verdict]:
         """One reply's verdicts. Never raises: a fault denies. Limits are named in the verdicts, not counted."""
+        verdicts = self._check_all(calls)
+        self._rule_on_all(verdicts, caller, model, run_check)
+        return verdicts
+
+    async def ajudge(self, calls: Sequence[Call], caller: Caller, model: str) -> list[Verdict]:
+        """`judge` for an event loop. Quick work is done at once, and all other work in a thread of its own."""
+        large = sum(len(call.arguments) + _BYTES_FOR_A_CALL for call in calls) > _INLINE_BYTES
+        if large or any(self._is_slow_to_check(call.name) for call in calls):
+            verdicts: list[Verdict] = await _THREADS.call("checking", lambda: self._check_all(calls))
+        else:
+            verdicts = self._check_all(calls)
+        if large or any(verdict.name in self._slow_to_rule_on for verdict in verdicts):
+            run_check = beside_loop(self.policy.check_timeout)
+            await _THREADS.call("ruling", lambda: self._rule_on_all(verdicts, caller, model, run_check))
+        else:
+            self._rule_on_all(verdicts, caller, model, in_place)
+        return verdicts
+
+    def _is_slow_to_check(self, name: str) -> bool:
+        if name in self.toolbox.tools:
+            return name in self._slow_to_check
+        return bool(self._slow_to_check)  # repair may yet find any tool behind this name
+
+    def _check_all(self, calls: Sequence[Call]) -> list[Verdict]:
         verdicts: list[Verdict] = []
         for call in calls:
             verdicts += self.checked(call)
         if len(verdicts) > 1:
             verdicts = _without_echoes(verdicts)
-        for position, verdict in enumerate(verdicts, 1):
-            self.rule_on(verdict, position, caller, model, resolve)
-        if self.policy.secrets:
-            self.mark_secrets(verdicts)
         return verdicts
 
-    def rule_on(self, verdict: Verdict, position: int, caller: Caller, model: str, resolve: Resolve) -> None:
+    def _rule_on_all(self, verdicts: list[Verdict], caller: Caller, model: str, run_check: RunCheck) -> None:
+        for position, verdict in enumerate(verdicts, 1):
+            self.rule_on(verdict, position, caller, model, run_check)
+        if self.policy.secrets:
+            self.mark_secrets(verdicts)
+
+    def rule_on(self, verdict: Verdict, position: int, caller: Caller, model: str, run_check: RunCheck) -> None:
         """Applies the policy to a checked call, which stands at `position` in its reply, from 1."""
         most = self.policy.max_calls
         if most and position > most:
@@ -51,7 +87,7 @@ class Rulebook:
             _apply(verdict, [Ruling("deny", "max_calls", self.policy.max_calls_rule, said, shadow)])
         if verdict.action == "allow" and (found := self._by_tool.get(verdict.name)):
             try:
-                self._decide(verdict, *found, caller, model, resolve)
+                self._decide(verdict, *found, caller, model, run_check)
             except Exception as error:
                 _apply(verdict, [fault(error, "", found[0])])
 
@@ -71,7 +107,7 @@ class Rulebook:
         completion: Completion,
         caller: Caller,
         model: str,
-        resolve: Resolve,
+        run_check: RunCheck,
     ) -> None:
         policy = self.policy
         verdict.execution = tool_policy.execution
@@ -87,12 +123,12 @@ class Rulebook:
         completion.respell(verdict, self.toolbox)
         if verdict.action == "allow":
             completion.confine(verdict, self.toolbox)
-        if verdict.action == "allow" and (denial := completion.fill(verdict, caller, model, resolve)):
+        if verdict.action == "allow" and (denial := completion.fill(verdict, caller, model, run_check)):
             _apply(verdict, [denial])
         if verdict.action != "allow":
             return
         evaluation = RuleEvaluation(tool_policy, verdict.arguments or {}, caller, model, policy.shadow)
-        rulings = evaluation.rulings(resolve)
+        rulings = evaluation.rulings(run_check)
         if not tool_policy.listed:
             said = "The policy does not allow this tool." if policy.default == "deny" else ""
             rulings.append(Ruling(policy.default, "default", policy.default_rule, said, policy.shadow))

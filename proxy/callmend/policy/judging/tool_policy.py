@@ -64,6 +64,13 @@ class ToolPolicy:
             {"properties": {key: self._enforced(key, rules)}} for key, rules in self.arguments if rules.keywords
         ]
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether ruling on a call runs the operator's Python or the SQL parser."""
+        entries = [clause.entry for clause in self.clauses]
+        has_checks = bool(self.checks) or any(entry.check for entry in entries)
+        return has_checks or any(boundary.statements for entry in entries for boundary in entry.only.values())
+
     def refuses(self, key: str) -> bool:
         return schemas.refuses(self.contract, key)
 

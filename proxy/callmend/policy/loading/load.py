@@ -20,7 +20,7 @@ from callmend.policy.policy import Policy
 from callmend.policy.yamlfile import Document
 from callmend.schema import SchemaError
 
-_SETTINGS = ("default", "attempts", "steps", "max_calls", "on_deny", "unknown")
+_SETTINGS = ("default", "attempts", "steps", "check_timeout", "max_calls", "on_deny", "unknown")
 _SCHEMA_FILE = re.compile(r"""schema["']?\s*:\s*["']?([^\n"'{},#]+\.(?:json|ya?ml))""", re.IGNORECASE)
 _MODULE = re.compile(r"""(?:check|python)["']?\s*:\s*["']?([\w.]+):""")
 

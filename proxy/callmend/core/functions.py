@@ -8,13 +8,15 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
-from callmend.execute.results import Unavailable
+MAX_HUNG = 32  # calls of one function that were given up on and are still running
 
-MAX_HUNG = 32  # calls of one tool that were given up on and are still running
+
+class Unavailable(Exception):
+    """The call was never sent."""
 
 
 class Functions:
-    """Calls functions, sync or async. A thread cannot be stopped, so a tool that keeps hanging is refused."""
+    """Calls functions, sync or async. A thread cannot be stopped, so one that keeps hanging is refused."""
 
     def __init__(self, max_hung: float = MAX_HUNG) -> None:
         self._max_hung = max_hung
@@ -42,7 +44,7 @@ class Functions:
             return value
         if isinstance(error, Exception) and not isinstance(error, StopIteration):
             raise error
-        raise RuntimeError(f"the tool raised {type(error).__name__}") from error
+        raise RuntimeError(f"the function raised {type(error).__name__}") from error
 
 
 def _in_thread(work: Callable[[], Any]) -> Future[Any]:
