@@ -18,7 +18,7 @@ from tests.live.judge import APIS, ENDINGS, ERROR, INVALID, RIGHT, WRONG, attemp
 from tests.live.tasks import TASKS
 from tests.support.proxy import CALLMEND, environment
 
-COLUMNS = ("", "schema-valid", "right", *ENDINGS[1:], "repaired", "re-asked")
+COLUMNS = ("", "schema-valid", "right", *ENDINGS[1:], "repaired", "re-asked", "tokens in", "out", "seconds")
 
 
 def read_options():
@@ -59,15 +59,17 @@ def callmend_before(upstream):
                 process.terminate()
 
 
-def run(api, urls, options):
-    """Each task goes both ways in turn, so that both meet the server in the same state."""
-    clients = {f"{api} {way}": client_for(api, url, options.key) for way, url in urls.items()}
-    tallies = {label: Counter() for label in clients}
+def run(urls, options):
+    """Each task goes every way in turn, so that all meet the server in the same state and its prompt cache helps."""
+    clients = {(api, way): client_for(api, url, options.key) for api in options.api for way, url in urls.items()}
+    tallies = {f"{api} {way}": Counter() for api, way in clients}
     for name in options.task:
-        for label, client in clients.items():
-            ending, outcome, detail = attempt(client, api, TASKS[name], options)
-            tallies[label].update([ending, f"outcome {outcome}"])
-            print(f"{label:<19} {name:<16} {ending:<16} {outcome or '':<9} {detail!r:.160}", flush=True)
+        for (api, way), client in clients.items():
+            label = f"{api} {way}"
+            made = attempt(client, api, TASKS[name], options)
+            tallies[label].update([made.ending, f"outcome {made.outcome}"])
+            tallies[label].update(input=made.input_tokens, output=made.output_tokens, seconds=made.seconds)
+            print(f"{label:<19} {name:<16} {made.ending:<16} {made.outcome or '':<9} {made.detail!r:.160}", flush=True)
     return tallies
 
 
@@ -77,15 +79,16 @@ def share(part, whole):
 
 def row(label, tally, answerable):
     valid = tally[RIGHT] + tally[WRONG]
-    counts = [tally[key] for key in (*ENDINGS[1:], "outcome repaired", "outcome reasked")]
+    counts = [
+        round(tally[key]) for key in (*ENDINGS[1:], "outcome repaired", "outcome reasked", "input", "output", "seconds")
+    ]
     return label, share(valid, valid + tally[INVALID]), share(tally[RIGHT], answerable), *map(str, counts)
 
 
 def main():
-    options, tallies = read_options(), {}
+    options = read_options()
     with callmend_before(options.upstream) as proxy:
-        for api in options.api:
-            tallies |= run(api, {"direct": options.upstream, "callmend": proxy}, options)
+        tallies = run({"direct": options.upstream, "callmend": proxy}, options)
     answerable = sum(TASKS[name].right is not None for name in options.task)
     rows = [COLUMNS, *(row(label, tally, answerable) for label, tally in tallies.items())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

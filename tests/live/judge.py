@@ -1,6 +1,8 @@
 """Puts one task to a server with the official SDKs, and says what came of it."""
 
 import json
+import time
+from typing import NamedTuple
 
 import anthropic
 import jsonschema
@@ -14,12 +16,21 @@ REJECTED, TEXT, ERROR = "rejected", "text", "error"
 ENDINGS = (RIGHT, WRONG, INVALID, REJECTED, TEXT, ERROR)
 
 
+class Attempt(NamedTuple):
+    ending: str
+    outcome: str | None  # what callmend did, if anything
+    detail: object  # the calls, or the error
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
+
+
 def chat(client, request, limit, stream):
     request |= {"max_completion_tokens": limit, "parallel_tool_calls": False}
     if stream:
         # The SDK's stream helper raises on a cut-off reply, whose call is to be judged like any other.
         state = ChatCompletionStreamState()
-        for last in client.chat.completions.create(**request, stream=True):
+        for last in client.chat.completions.create(**request, stream=True, stream_options={"include_usage": True}):
             state.handle_chunk(last)
         whole = state.current_completion_snapshot
     else:
@@ -55,15 +66,22 @@ def client_for(api, url, key):
 
 
 def attempt(client, api, task, options):
-    """Returns the ending, what callmend did if anything, and the calls or the error."""
     request = request_for(api, [{"role": "user", "content": task.says}], [task.tool]) | {"model": options.model}
     request["extra_body"] = {} if options.temperature is None else {"temperature": options.temperature}
+    started = time.monotonic()
     try:
         calls, reply = APIS[api](client, request, options.max_tokens, options.stream)
     except (openai.APIError, anthropic.APIError) as error:
-        return ERROR, None, str(error)
+        return Attempt(ERROR, None, str(error), seconds=time.monotonic() - started)
     outcome = getattr(reply, "callmend", {}).get("outcome")
-    return ending(task, calls, outcome), outcome, calls
+    return Attempt(ending(task, calls, outcome), outcome, calls, *_tokens(reply.usage), time.monotonic() - started)
+
+
+def _tokens(usage):
+    counts = usage.to_dict() if usage else {}
+    inputs = ("prompt_tokens", "input_tokens", "cache_read_input_tokens")
+    outputs = ("completion_tokens", "output_tokens")
+    return [sum(counts.get(name) or 0 for name in names) for names in (inputs, outputs)]
 
 
 def ending(task, calls, outcome):
