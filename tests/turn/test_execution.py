@@ -16,7 +16,7 @@ def test_the_client_gets_the_final_answer(shop, model, route):
     app = shop.app(route)
     seen = app.say("Where is order ORD-1002?")
     result = {"ok": True, "data": {"order": "ORD-1002", "owner": app.user, "status": "shipped"}}
-    assert (seen.text, seen.calls, seen.tokens) == ("It shipped.", [], (20, 10))
+    assert (seen.text, seen.calls, seen.tokens) == ("It shipped.", [], (10, 10))
     assert model.requests[1].results == [result]
     assert seen.report["executions"] == [{"tool": "look_up", "status": "ok", "result": result}]
     assert not any(b"user_id" in request.body for request in model.requests)
@@ -85,7 +85,7 @@ def test_promise_7_steps_are_bounded(shop, model, route):
         "rejected",
         3,
         4,
-        (40, 20),
+        (10, 20),
     )
 
 

@@ -69,7 +69,7 @@ def converse(app, model, row, thinks=None):
     assert all(text in seen.text for text in row.texts)
     assert "tool_call" not in seen.text
     assert len(model.requests) == len(row.replies)
-    assert seen.tokens == (INPUT_TOKENS * len(row.replies), OUTPUT_TOKENS * len(row.replies))
+    assert seen.tokens == (INPUT_TOKENS, OUTPUT_TOKENS * len(row.replies))
     assert [result["error"]["code"] for result in model.requests[-1].results] == row.told
     assert seen.finish in (("tool_calls", "tool_use", "completed") if seen.calls else ("stop", "end_turn", "completed"))
     for _ in range(2):

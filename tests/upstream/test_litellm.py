@@ -89,7 +89,7 @@ def test_a_conversation_with_a_re_ask_and_a_repair(app, model, name):
     seen = app.say(model=name)
     assert (seen.error, seen.calls, seen.outcome) == (None, [("book", GOOD)], "reasked")
     assert "First." in seen.text
-    assert seen.tokens == (2 * INPUT_TOKENS, 2 * OUTPUT_TOKENS)
+    assert seen.tokens == (INPUT_TOKENS, 2 * OUTPUT_TOKENS)
     assert model.requests[1].results[0]["error"]["code"] == "invalid_call"
     assert app.give_results(model=name).text == GAVE_UP
     assert {received.api for received in model.requests} <= MODELS[name]

@@ -105,13 +105,12 @@ def test_a_re_ask_changes_only_the_history(socketless, route):
     assert changed == ["input" if route.api == "responses" else "messages"]
 
 
-def test_re_asks_are_bounded_and_the_usage_is_what_was_spent(socketless, route):
+def test_re_asks_are_bounded_and_the_usage_has_the_last_input_and_all_output(socketless, route):
     answered = socketless.post(route, request(route), *[calls("pay", "{}")] * 10)
     assert (len(answered.asked), delivered(route, answered.body).calls) == (3, [])
-    counts = [
-        re.findall(rb'"(?:%s)_tokens":(\d+)' % k, answered.body)[-1] for k in (b"prompt|input", b"completion|output")
-    ]
-    assert list(map(int, counts)) == [3 * INPUT_TOKENS, 3 * OUTPUT_TOKENS]
+    body = re.sub(rb'"callmend":.*', b"", answered.body)
+    counts = [re.findall(rb'"(?:%s)_tokens":(\d+)' % k, body)[-1] for k in (b"prompt|input", b"completion|output")]
+    assert list(map(int, counts)) == [INPUT_TOKENS, 3 * OUTPUT_TOKENS]
 
 
 def test_the_calls_of_one_reply_are_limited(socketless, route):

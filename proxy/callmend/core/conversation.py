@@ -1,10 +1,14 @@
-"""The loop's view of a model: what it may call, what it replied, and how it is answered."""
+"""The loop's view of a model: what it may call, what it replied, and how it is asked again."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from callmend.core.calls import Call, Result
+from callmend.jsontext import JsonObject
+
+# `unless_json` lets text flow that starts as a JSON object or array, and holds any other.
+HoldText = bool | Literal["unless_json"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,16 +19,25 @@ class ReplyConstraints:
     forced: bool = False
     parallel: bool = True
     json_output: bool = False
+    schema: JsonObject | None = None  # of the JSON output, where the request gives one
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
     calls: Sequence[Call] = ()
     text: str = ""  # without the markup of the calls that were found in it
+    written: str = ""  # the text with that markup
+    doubtful: bool = False  # the calls that were found in the text may only be shown, and not meant
+    shown: bool = False  # some of its text has reached the client, so an Ending can no longer replace it
     lost: bool = False  # the model tried to call and the server kept nothing to answer: ask the same again
-    excused: bool = False  # may lack a forced call: it was interrupted, or called a tool that the provider runs
+    empty: bool = False  # it spent tokens, and has neither text nor a call
+    cut_off: bool = False  # it ended at a limit, or was interrupted
+    refused: bool = False  # by the model or a content filter. It has no calls, and is not to be asked again.
+    excused: bool = False  # may lack a forced call: it was cut off or refused, or the provider ran a tool
     input_tokens: int = 0
     output_tokens: int = 0
+    model: str = ""  # the version that answered, as the provider names it
+    id: str = ""  # the provider's id of its response
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,21 +52,53 @@ class Answer:
 class Ask:
     """What the model is asked next. `Ask()` is the request as it stands: the first ask, or the same one again."""
 
+    # These change the conversation for the rest of the request, unless the ask is a question.
     results: Sequence[Answer] = ()  # takes the latest reply and these results into the transcript
     reminder: str = ""  # takes the latest reply, which had no call, and this text into the transcript
-    unforced: bool = False  # stops forcing a call, for the rest of the request
+    unforced: bool = False  # stops forcing a call
+    afresh: bool = False  # leaves out the exchanges that only failed. Executed steps and denials stay.
+    note: str = ""  # the same, and then this text follows the user's words or the last result
+
+    # A side question. It follows the latest reply's text as written or, with `afresh`, stands where a note would.
+    # Its answer is only text, which no client sees. The latest reply is still the one from before.
+    question: str = ""
+
+    # These hold for this ask alone.
+    model: str = ""  # in place of the request's
+    schema: JsonObject | None = None  # for the answer, which is then JSON
+    max_tokens: int | None = None
+    tools: bool = True
+    hold_text: HoldText = False  # held text is shown only if the turn ends on this reply
+    optional: bool = False  # the loop has another way to go on, should the upstream refuse this one
+
+    @property
+    def is_optional(self) -> bool:
+        """Any ask is that departs from the client's request in a way that a server may not take."""
+        other_history = self.afresh or self.note or self.question
+        other_parameters = self.model or self.schema or self.max_tokens or not self.tools
+        return bool(self.optional or other_history or other_parameters)
+
+
+class AskRefused(Exception):
+    """The upstream would not take an optional ask. The conversation is as it was before, so the loop can go on."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 @dataclass(frozen=True, slots=True)
 class Ending:
     """How a turn ends.
 
-    Without a notice, the latest reply stands, and `answers` are its calls. With one, no reply stands and the client
-    gets the notice. `answers` are then the results of the latest reply's calls, for the transcript alone.
+    Without a notice, the latest reply stands, and `answers` are its calls, whatever calls the model wrote. With one,
+    no reply stands and the client gets the notice. `answers` are then the results of the latest reply's calls, for the
+    transcript alone.
     """
 
     answers: Sequence[Answer] = ()
     notice: str = ""
+    text: str | None = None  # in place of the reply's own text
 
 
 class Conversation(Protocol):
@@ -61,7 +106,10 @@ class Conversation(Protocol):
     def constraints(self) -> ReplyConstraints: ...
 
     async def ask(self, ask: Ask) -> Reply:
-        """Gets the next reply. Its text may reach the client at once; its calls do not."""
+        """Gets the next reply. Its text may reach the client at once; its calls do not. May raise AskRefused."""
+
+    def keep_as_text(self) -> Reply:
+        """The latest reply again, with the calls that were found in its text left there, byte for byte."""
 
     def new_call_id(self, name: str) -> str: ...
 

@@ -2,30 +2,52 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+from urllib.parse import quote
+from weakref import WeakKeyDictionary
 
-from callmend.core.conversation import Ask, Reply, ReplyConstraints
+from callmend.core.conversation import Ask, AskRefused, Reply, ReplyConstraints
 from callmend.exchange.client import Downstream
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.upstream import Incoming, Outgoing, Upstream
-from callmend.wire.codec import Codec
+from callmend.upstream.keys import KEY_HEADERS
+from callmend.wire.codec import Codec, Draft
 from callmend.wire.errors import ApiError, Headers, bad_upstream, over_limit, reported
-from callmend.wire.faults import model_fault
+from callmend.wire.faults import Fault, model_fault
 from callmend.wire.shape import an_object
 from callmend.wire.sse import Decoder
 
+AnyCodec = Codec[Any, Any]
+
 _INLINE_BYTES = 256 * 1024
 _QUOTED = 200
+_MOST_MODELS = 1000
+
+# The models of each upstream that have refused to count the tokens of a stream.
+_uncounted: WeakKeyDictionary[Upstream, set[str]] = WeakKeyDictionary()
 
 
 class Exchange:
     def __init__(
-        self, codec: Codec[Any, Any], upstream: Upstream, outgoing: Outgoing, client: Downstream, max_reply: int
+        self,
+        codec: AnyCodec,
+        upstream: Upstream,
+        outgoing: Outgoing,
+        client: Downstream,
+        max_reply: int,
+        upstream_for: Callable[[str], Upstream] | None = None,
     ) -> None:
+        """`upstream_for` chooses the upstream where an ask names another model."""
         self.headers: Headers = ()  # of the upstream's latest answer
         self.latest: tuple[JsonObject, bytes] | None = None  # its latest plain body, parsed and as it came
         self.waited = 0.0
-        self._codec, self._upstream, self._outgoing, self._client = codec, upstream, outgoing, client
+        self._codec = codec
+        self._upstream = upstream
+        self._upstream_for = upstream_for
+        self._outgoing = outgoing
+        self._client = client
         self._max_reply = max_reply
         self._streamed: bool = codec.request.streamed
 
@@ -37,35 +59,42 @@ class Exchange:
     def new_call_id(self, name: str) -> str:
         return self._codec.new_call_id(name)
 
+    def keep_as_text(self) -> Reply:
+        return self._codec.keep_as_text()
+
     def snapshot(self) -> str:
         return self._codec.snapshot()
 
     async def resume(self, snapshot: str) -> Reply:
+        self._drop_idempotency_key()
         reply = self._codec.resume(snapshot)
         await self.flush()
         return reply
 
     async def ask(self, ask: Ask) -> Reply:
-        body = self._codec.ask(ask)
-        if self._client.status:
-            await self.flush()
-        started = time.monotonic()
-        incoming = await self._upstream.send(self._outgoing, body)
-        self.waited += time.monotonic() - started
-        streams = incoming.is_stream and incoming.status < 300
+        codec = self._codec
+        draft = codec.draft(ask)
+        if ask.question:
+            return await self._ask_aside(draft)
+        if not ask.is_optional:
+            codec.begin(draft)
+            if self._client.status:
+                await self.flush()
         try:
-            self.headers = incoming.headers
-            reply = await (self._read_events(incoming) if streams else self._read_body(incoming))
+            answer: Incoming | Fault = await self._open(draft)
         except ApiError as error:
-            error.message = incoming.without_keys(error.message.encode(errors="replace")).decode()
-            error.native = loads(incoming.without_keys(dumps(error.native)))
-            request = self._codec.request
-            # Of several choices, the error does not say which one failed.
-            if (fault := model_fault(error)) is None or not request.offer.shown or request.choices > 1:
+            fault = self._fault_in(error)
+            if fault is None and ask.is_optional:
+                raise AskRefused(error.status, error.message) from None
+            if fault is None:
                 raise
-            reply = self._codec.read(self._codec.blank() | (self._codec.stream.whole(True) if streams else {}), fault)
-        finally:
-            await incoming.close()
+            answer = fault
+        if ask.is_optional:
+            codec.begin(draft)
+        if isinstance(answer, Fault):
+            reply = codec.read(codec.blank(), answer)
+        else:
+            reply = await self._read_reply(answer)
         await self.flush()
         return reply
 
@@ -82,36 +111,130 @@ class Exchange:
         out.clear()
         return data
 
-    async def _read_body(self, incoming: Incoming) -> Reply:
-        started, chunks, size = time.monotonic(), [], 0
+    async def _ask_aside(self, draft: Draft) -> Reply:
+        try:
+            reply = await self._read(await self._open(draft), self._codec.aside(draft))
+        except ApiError as error:
+            raise AskRefused(error.status, error.message) from None
+        return replace(reply, calls=(), lost=False, shown=False)
+
+    async def _open(self, draft: Draft) -> Incoming:
+        """Sends the request. Raises ApiError unless the upstream has begun a reply."""
+        request = self._codec.request
+        model = draft.ask.model or request.model
+        upstream = self._upstream
+        if draft.ask.model and self._upstream_for:
+            upstream = self._upstream_for(model)
+        option = request.token_count_option()
+        if not option or model in _uncounted.get(upstream, ()):
+            return await self._send(upstream, draft, {})
+        try:
+            return await self._send(upstream, draft, option)
+        except ApiError as error:
+            if error.status not in (400, 422) or model_fault(error):
+                raise
+        # Not every server says what it objects to, so the request is tried as the client made it.
+        incoming = await self._send(upstream, draft, {})
+        models = _uncounted.setdefault(upstream, set())
+        if len(models) < _MOST_MODELS:
+            models.add(model)
+        return incoming
+
+    async def _send(self, upstream: Upstream, draft: Draft, option: JsonObject) -> Incoming:
+        body = self._codec.request.encode(draft.hidden, draft.changes | option)
+        outgoing = self._outgoing_to(upstream, draft.ask.model)
+        self._drop_idempotency_key()
+        started = time.monotonic()
+        try:
+            incoming = await upstream.send(outgoing, body)
+        finally:
+            self.waited += time.monotonic() - started
+        if incoming.status < 400:
+            return incoming
+        try:
+            raise _refusal(incoming, await self._body(incoming))
+        except ApiError as error:
+            raise _without_keys(error, incoming) from None
+        finally:
+            await incoming.close()
+
+    def _outgoing_to(self, upstream: Upstream, other_model: str) -> Outgoing:
+        outgoing = self._outgoing
+        if upstream is not self._upstream:  # the client's key is for the provider that the client chose
+            headers = {name: value for name, value in outgoing.headers.items() if name not in KEY_HEADERS}
+            outgoing = replace(outgoing, headers=headers)
+        if other_model and "/deployments/" in outgoing.prefix:  # Azure names the model in the path
+            outgoing = replace(outgoing, prefix=f"/openai/deployments/{quote(other_model, safe='')}")
+        return outgoing
+
+    def _drop_idempotency_key(self) -> None:
+        """The client's key names its own request. With it, a later ask would be refused, or get the first reply."""
+        if "idempotency-key" in self._outgoing.headers:
+            headers = {name: value for name, value in self._outgoing.headers.items() if name != "idempotency-key"}
+            self._outgoing = replace(self._outgoing, headers=headers)
+
+    def _fault_in(self, error: ApiError) -> Fault | None:
+        """The broken call that an error reports. Of several choices, the error does not say which one failed."""
+        request = self._codec.request
+        if not request.offer.shown or request.choices > 1:
+            return None
+        return model_fault(error)
+
+    async def _read_reply(self, incoming: Incoming) -> Reply:
+        codec = self._codec
+        self.headers = incoming.headers
+        try:
+            return await self._read(incoming, codec)
+        except ApiError as error:
+            fault = self._fault_in(error)
+            if fault is None:
+                raise
+        before_the_error = codec.stream.whole(partial=True) if incoming.is_stream else {}
+        return codec.read(codec.blank() | before_the_error, fault)
+
+    async def _read(self, incoming: Incoming, codec: AnyCodec) -> Reply:
+        try:
+            if incoming.is_stream:
+                return await self._read_events(incoming, codec)
+            body = await self._body(incoming)
+            if len(body) > _INLINE_BYTES:
+                return await asyncio.to_thread(self._read_body, incoming, body, codec)
+            return self._read_body(incoming, body, codec)
+        except ApiError as error:
+            raise _without_keys(error, incoming) from None
+        finally:
+            await incoming.close()
+
+    async def _body(self, incoming: Incoming) -> bytes:
+        started = time.monotonic()
+        chunks = []
+        size = 0
         async for chunk in incoming.chunks():
             chunks.append(chunk)
             size = self._within_limit(size + len(chunk))
         self.waited += time.monotonic() - started
-        body = b"".join(chunks)
-        if size > _INLINE_BYTES:
-            return await asyncio.to_thread(self._read, incoming, body)
-        return self._read(incoming, body)
+        return b"".join(chunks)
 
-    def _read(self, incoming: Incoming, body: bytes) -> Reply:
-        try:
-            value = loads(body)
-        except ValueError:
-            value = None
-        if incoming.status >= 400:
-            raise _refusal(incoming, body, value)
+    def _read_body(self, incoming: Incoming, body: bytes, codec: AnyCodec) -> Reply:
+        value = _parsed(body)
         if value is None:
             raise bad_upstream(f"answered with something other than JSON: {_described(incoming, body)}")
-        self.latest = an_object(value, "a reply"), body
-        return self._codec.read(value)
+        whole = an_object(value, "a reply")
+        if codec is self._codec:
+            self.latest = whole, body
+        return codec.read(whole)
 
-    async def _read_events(self, incoming: Incoming) -> Reply:
-        stream, decoder, size, working = self._codec.stream, Decoder(), 0, 0.0
+    async def _read_events(self, incoming: Incoming, codec: AnyCodec) -> Reply:
+        stream = codec.stream
+        decoder = Decoder()
+        size = 0
+        working = 0.0
         await self.flush()
         started = time.monotonic()
         try:
             async for chunk in incoming.chunks():
-                arrived, size = time.monotonic(), self._within_limit(size + len(chunk))
+                arrived = time.monotonic()
+                size = self._within_limit(size + len(chunk))
                 for name, data in decoder.feed(chunk):
                     if not stream.ended:
                         stream.feed(name, data)
@@ -127,8 +250,8 @@ class Exchange:
         finally:
             self.waited += time.monotonic() - started - working
         if size > _INLINE_BYTES:
-            return await asyncio.to_thread(self._codec.read, stream.whole())
-        return self._codec.read(stream.whole())
+            return await asyncio.to_thread(codec.read, stream.whole())
+        return codec.read(stream.whole())
 
     def _within_limit(self, size: int) -> int:
         if size > self._max_reply:
@@ -136,21 +259,39 @@ class Exchange:
         return size
 
 
-def _refusal(incoming: Incoming, body: bytes, value: Json) -> ApiError:
+def _parsed(body: bytes) -> Json:
+    try:
+        return loads(body)
+    except ValueError:
+        return None
+
+
+def _refusal(incoming: Incoming, body: bytes) -> ApiError:
     """Keeps the upstream's status and headers, Retry-After among them, and its words where they are JSON."""
-    found = value[0] if isinstance(value, list) and value else value  # Gemini puts its error in a list
+    found = _parsed(body)
+    if isinstance(found, list) and found:
+        found = found[0]  # Gemini puts its error in a list
     if isinstance(found, dict):
         error = reported(found.get("error") or found, incoming.status)
         error.body = body
     else:
         message = f"The upstream answered {incoming.status} with {_described(incoming, body)}."
-        message += " Check the path of its base URL, which usually ends in /v1." * (incoming.status in (404, 405))
+        if incoming.status in (404, 405):
+            message += " Check the path of its base URL, which usually ends in /v1."
         error = ApiError(incoming.status, "upstream_error", message)
     error.headers = incoming.headers
     return error
 
 
+def _without_keys(error: ApiError, incoming: Incoming) -> ApiError:
+    error.message = incoming.without_keys(error.message.encode(errors="replace")).decode()
+    error.native = loads(incoming.without_keys(dumps(error.native)))
+    return error
+
+
 def _described(incoming: Incoming, body: bytes) -> str:
+    if not body:
+        return "an empty body"
     kind = dict(incoming.headers).get(b"content-type", b"no content type").decode(errors="replace")
     start = " ".join(incoming.without_keys(body)[:_QUOTED].decode(errors="replace").split())
-    return f"{kind}, starting {start!r}" if body else "an empty body"
+    return f"{kind}, starting {start!r}"

@@ -45,6 +45,12 @@ def bad_upstream(what: str, code: str = "bad_upstream_response") -> ApiError:
     return ApiError(502, code, f"The upstream {what}.")
 
 
+def unknown_type(what: str, name: str) -> ApiError:
+    problem = f"sent {what} of the type {name[:80]!r}, which callmend cannot check"
+    advice = "If the provider runs it, list it under `hosted_items` in the config"
+    return bad_upstream(f"{problem}. {advice}", "unknown_call_type")
+
+
 def cut_short() -> ApiError:
     return bad_upstream("closed the stream before the reply was finished", "upstream_closed")
 

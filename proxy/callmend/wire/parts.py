@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
-from callmend.core.calls import Call
 from callmend.core.conversation import Answer, Ending
 from callmend.jsontext import JsonObject
-from callmend.repair.text import Scanner
 from callmend.wire.codec import Attempt, Codec, R, delivered
-from callmend.wire.shape import string, text_of
-from callmend.wire.stream import Event, Stream, Text
+from callmend.wire.shape import objects_in, string, text_of
+from callmend.wire.stream import Event, Stream
+from callmend.wire.text import Text, TextFilter
 
 Kind = Literal["text", "reasoning", "call", "other"]
 Placed = list[tuple[int | None, JsonObject]]  # parts, each with its place in the upstream's reply if it had one
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Part:
     """A part of the attempt that is being streamed."""
 
@@ -25,7 +24,7 @@ class Part:
     kind: Kind
     texts: dict[int, Text] = field(default_factory=dict)
     pieces: dict[str, list[str]] = field(default_factory=dict)  # of its other streamed fields
-    queue: list[Event] = field(default_factory=list)
+    queue: list[Event | int] = field(default_factory=list)  # not yet sent; a number stands for the rest of that text
     index: int | None = None  # where the client has it
     finished: bool = False  # the client has seen its end
 
@@ -33,26 +32,32 @@ class Part:
 class PartStream(Stream):
     """Shows parts as they come, up to the first call. From there on all is held, so that the order is kept."""
 
-    def __init__(self, new_scanner: Callable[[], Scanner | None]) -> None:
-        super().__init__(new_scanner)
+    def __init__(self, new_filter: Callable[[], TextFilter]) -> None:
+        super().__init__(new_filter)
         self.parts: list[Part] = []
         self.shown = 0
 
     def begin(self) -> None:
         super().begin()
         self.parts = []
-        self._scanner = self._new_scanner()
-        self._scanned: tuple[Part, int] | None = None
+        self._filter = self._new_filter()
+        self._open_text: tuple[Part, int] | None = None  # the text that the filter is reading
         self._holding = False
+
+    def has_shown_text(self) -> bool:
+        return any(any(text.shown) for part in self.parts for text in part.texts.values())
 
     def open(self, native: JsonObject, kind: Kind, event: Event, at_once: bool, hold: bool = False) -> Part:
         """A part that is not shown `at_once` waits for something to show in it, or for the part after it."""
         if kind != "call" and not self._holding:
-            self._close_text(beside=True)
-            self._holding = any(part.kind == "text" and part.index is None for part in self.parts[-1:])
-        self._holding |= hold or kind == "call"
-        self.parts.append(part := Part(native, kind, queue=[event]))
-        if at_once or (kind == "text" and self._scanner is None):
+            self._end_text()
+            if self._open_text or any(part.kind == "text" and part.index is None for part in self.parts[-1:]):
+                self._holding = True
+        if hold or kind == "call":
+            self._holding = True
+        part = Part(native, kind, queue=[event])
+        self.parts.append(part)
+        if at_once or (kind == "text" and self._filter.passes_all):
             self.reveal(part)
         return part
 
@@ -64,54 +69,78 @@ class PartStream(Stream):
                     break
                 waiting.append(earlier)
             for earlier in reversed(waiting):
-                earlier.index, self.shown = self.shown, self.shown + 1
+                earlier.index = self.shown
+                self.shown += 1
                 self._flush(earlier)
 
     def pass_on(self, part: Part, event: Event) -> None:
-        waits = self._scanned is not None and self._scanned[0] is part and part.texts[self._scanned[1]].held
-        if part.index is not None and not part.queue and not waits:
+        if part.index is not None and not part.queue and not self._holds_text_of(part):
             self.forward(part, event)
         elif part.index is not None or not self._holding:
             part.queue.append(event)
 
     def pass_text(self, part: Part, number: int, piece: str, event: Event | None) -> None:
-        text = part.texts.get(number) or part.texts.setdefault(number, Text())
+        text = part.texts.get(number)
+        is_new = text is None
+        if text is None:
+            text = part.texts[number] = Text()
         if part.index is None and self._holding:
             text.came.append(piece)
             return
-        if self._scanned is None or self._scanned[0] is not part or self._scanned[1] != number:
-            self._close_text(beside=True)
-            self._scanned = part, number
-        if shown := text.feed(piece, self._scanner):
+        if self._open_text != (part, number):
+            self._end_text()
+            if self._open_text is None:
+                self._open_text = part, number
+            elif is_new:
+                part.queue.append(number)
+        if shown := text.feed(piece, self._filter):
             self.reveal(part)
             self.forward_text(part, number, shown, event if shown == piece else None)
 
-    def settle(self, whole: JsonObject, placed: Placed, text_is_last: bool) -> None:
+    def settle(self, whole: JsonObject, placed: Placed) -> None:
+        """Sends the rest of the attempt, as it finally stands."""
         self.start(whole)
-        if self._scanned and self._scanned[0].index is not None:
-            self._close_text(beside=not text_is_last)
-        for part in self.parts:
+        if self._open_text:
+            part, number = self._open_text
+            part.queue.insert(0, number)
+        final = dict(placed)
+        for source, part in enumerate(self.parts):
             if part.index is not None:
-                self._flush(part)
+                self._flush(part, final.get(source))
                 self.finish(part)
-        for source, native in placed:
-            if source is None or source >= len(self.parts) or self.parts[source].index is None:
+        for place, native in placed:
+            if place is None or place >= len(self.parts) or self.parts[place].index is None:
                 self.add(native)
         self.parts = []
 
-    def _close_text(self, beside: bool) -> None:
-        if self._scanned is not None:
-            (part, number), self._scanned = self._scanned, None
-            if rest := part.texts[number].show(self._scanner.close(beside)[0] if self._scanner else ""):
-                self.reveal(part)
-                self.forward_text(part, number, rest, None)
-            if part.index is not None:
-                self._flush(part)
+    def _holds_text_of(self, part: Part) -> bool:
+        if self._open_text is None or self._open_text[0] is not part:
+            return False
+        return part.texts[self._open_text[1]].held > 0
 
-    def _flush(self, part: Part) -> None:
-        queue, part.queue = part.queue, []
-        for event in queue:
-            self.forward(part, event)
+    def _end_text(self) -> None:
+        """Another part or text begins. The open text stays open only if the rest of it has to wait for the loop."""
+        if self._open_text is None:
+            return
+        part, number = self._open_text
+        rest = self._filter.end_block()
+        if self._filter.holds_all:
+            return
+        self._open_text = None
+        if part.texts[number].show(rest):
+            self.reveal(part)
+            self.forward_text(part, number, rest, None)
+        if part.index is not None:
+            self._flush(part)
+
+    def _flush(self, part: Part, final: JsonObject | None = None) -> None:
+        queue = part.queue
+        part.queue = []
+        for waiting in queue:
+            if isinstance(waiting, Event):
+                self.forward(part, waiting)
+            elif rest := part.texts[waiting].show_rest(_text_in(final, waiting)):
+                self.forward_text(part, waiting, rest, None)
 
     @abstractmethod
     def start(self, whole: JsonObject) -> None:
@@ -133,6 +162,14 @@ class PartStream(Stream):
         """Sends a whole part."""
 
 
+def _text_in(native: JsonObject | None, number: int) -> str:
+    """A block of Messages is one text. An item of Responses has a list of them."""
+    if native is None:
+        return ""
+    texts = objects_in(native.get("content")) or [native]
+    return string(texts[number].get("text")) if 0 <= number < len(texts) else ""
+
+
 P = TypeVar("P", bound=PartStream)
 
 
@@ -140,24 +177,44 @@ class PartCodec(Codec[R, P]):
     ending: Ending
     visible: list[JsonObject]
 
-    def scan(self, natives: list[JsonObject], calls: list[Call]) -> tuple[list[JsonObject | None], list[Call]]:
-        """Takes calls out of the text parts."""
-        scanner, found = self.new_scanner(), []
+    def find_calls(self, attempt: Attempt) -> None:
+        """Takes calls out of the attempt's text."""
+        scanner = self.new_scanner()
         if scanner is None:
-            return list(natives), []
+            return
 
         def clean(text: str, last: bool) -> str:
             shown = scanner.feed(text)
-            rest, written = scanner.close(beside_calls=bool(calls) or not last)
-            found.extend(written)
+            rest, calls = scanner.close(beside_calls=bool(attempt.calls) or not last)
+            attempt.found += calls
             return shown + rest
 
-        parts = [self.cleaned(n, clean, n is natives[-1]) if self.kind(n) == "text" else n for n in natives]
-        return parts, found
+        for place, native in enumerate(attempt.written):
+            if self.kind(native) == "text":
+                attempt.parts[place] = self.cleaned(native, clean, native is attempt.written[-1])
+        attempt.doubtful = bool(attempt.found) and getattr(scanner, "doubtful", False)
 
-    def text(self, attempt: Attempt) -> str:
-        texts = [part for part in attempt.parts if part is not None and self.kind(part) == "text"]
+    def text(self, parts: Sequence[JsonObject | None]) -> str:
+        texts = [part for part in parts if part is not None and self.kind(part) == "text"]
         return "".join(string(part.get("text")) or text_of(part.get("content")) for part in texts)
+
+    def with_text(self, parts: list[JsonObject | None], text: str) -> list[JsonObject | None]:
+        unplaced = [text]  # it takes the place of the first text, and the others go
+
+        def replacement(_: str, __: bool) -> str:
+            return unplaced.pop() if unplaced else ""
+
+        parts = list(parts)
+        for place, part in enumerate(parts):
+            if part is not None and self.kind(part) == "text":
+                parts[place] = self.cleaned(part, replacement, False)
+        if text and unplaced:
+            calls = (place for place, part in enumerate(parts) if part is not None and self.kind(part) == "call")
+            parts.insert(next(calls, len(parts)), self.text_part(text))
+        return parts
+
+    def has_shown_text(self) -> bool:
+        return self.stream.has_shown_text()
 
     def placed(self, attempt: Attempt, answers: Sequence[Answer] | None) -> Placed:
         """The attempt's parts, with `answers` for its calls. Given None, it is set aside: its reasoning goes too."""
@@ -173,25 +230,29 @@ class PartCodec(Codec[R, P]):
         placed += [(None, self.call_part(answer)) for rest in by_source.values() for answer in rest]
         return list(self.without_orphans(attempt, placed, answers is None))
 
-    def show(self, attempt: Attempt, delivered: Sequence[Answer] | None) -> None:
-        last = self.stream.parts[-1:]
-        text_is_last = not attempt.calls and bool(last) and last[0].kind == "text"
-        self.stream.settle(attempt.whole, self.placed(attempt, delivered), text_is_last)
+    def show(self, attempt: Attempt, answers: Sequence[Answer] | None) -> None:
+        self.stream.settle(attempt.whole, self.placed(attempt, answers))
 
     def show_ending(self, ending: Ending) -> list[JsonObject]:
-        self.ending, answers = ending, delivered(ending)
-        notice = [self.text_part(ending.notice)] if ending.notice else []
+        self.ending = ending
         if self.request.streamed:
-            self.settle(answers)
-            for part in notice:
+            for part in self.last_parts(self.streamed_parts()):
                 self.stream.add(part)
             self.visible = self.streamed_parts()
         else:
+            placed = self.placed(self.attempts[-1], delivered(ending))
             # Text that is to be parsed as JSON cannot have earlier attempts' text before it.
-            earlier = [] if self.request.constraints.json_output else self.attempts[:-1]
-            placed = [part for attempt in earlier for part in self.placed(attempt, None)]
-            self.visible = [part for _, part in placed + self.placed(self.attempts[-1], answers)] + notice
+            if not self.request.constraints.json_output:
+                placed = [part for attempt in self.attempts[:-1] for part in self.placed(attempt, None)] + placed
+            self.visible = [part for _, part in placed]
+            self.visible += self.last_parts(self.visible)
         return self.as_history(self.visible)
+
+    def last_parts(self, visible: list[JsonObject]) -> list[JsonObject]:
+        """What callmend adds at the end of the client's reply."""
+        if self.ending.notice:
+            return [self.text_part(self.ending.notice)]
+        return []
 
     @abstractmethod
     def kind(self, native: JsonObject) -> Kind: ...

@@ -3,13 +3,13 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
 import msgspec
 
 from callmend.core.calls import Tool
-from callmend.core.conversation import ReplyConstraints
+from callmend.core.conversation import Ask, ReplyConstraints
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
@@ -17,6 +17,7 @@ from callmend.schema import SchemaError
 from callmend.wire.errors import ApiError, bad_request
 from callmend.wire.history import History
 from callmend.wire.offer import MAX_TOOLS, Declared, Offer
+from callmend.wire.shape import NOTE, string, with_text
 
 T = TypeVar("T")
 
@@ -24,11 +25,20 @@ _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _KINDS = {str: "a string", bool: "true or false", int: "a whole number", dict: "an object", list: "a list"}
 
 
+@dataclass(frozen=True, slots=True)
+class WireSettings:
+    """What the server's configuration says about the APIs."""
+
+    total_usage: bool = False
+    hosted_items: frozenset[str] = frozenset()  # further types of output that the provider has run itself
+
+
 class Request(ABC):
     history_type: ClassVar[type[History]]
     limit_fields: ClassVar[tuple[str, ...]]
     tools_field = "tools"
     choices = 1
+    settings = WireSettings()
 
     offer: Offer
     constraints: ReplyConstraints
@@ -57,15 +67,50 @@ class Request(ABC):
 
     @property
     def token_limit(self) -> int | None:
-        return next((n for name in self.limit_fields if type(n := self.value(name)) is int and n > 0), None)
+        for name in self.limit_fields:
+            limit = self.value(name)
+            if type(limit) is int and limit > 0:
+                return limit
+        return None
 
-    def encode(self, hidden: Sequence[JsonObject] = ()) -> bytes:
-        changes = self.changes
+    def changes_for(self, ask: Ask) -> JsonObject:
+        """The fields that this one ask changes."""
+        changes: JsonObject = {}
+        if self.constraints.forced and (ask.unforced or ask.question or ask.schema):
+            changes |= self.free_choice()
+        if not ask.tools:
+            changes |= self.without_tools()
+        if ask.schema or ask.question:
+            changes |= self.answer_format(ask.schema)
+        if ask.max_tokens:
+            changes |= self.limited_to(ask.max_tokens)
+        if ask.model:
+            changes["model"] = ask.model
+        return changes
+
+    def encode(self, hidden: Sequence[JsonObject] = (), more_changes: JsonObject | None = None) -> bytes:
+        changes = self.changes | (more_changes or {})
         if hidden or self.history.changed:
-            changes = changes | {self.history.field: [*self.history.items, *hidden]}
+            changes[self.history.field] = self._with_notes_spoken([*self.history.items, *hidden])
         if not changes:
             return self.body
         return dumps({name: value for name, value in (self.fields | changes).items() if value is not None})
+
+    def _with_notes_spoken(self, items: list[JsonObject]) -> list[JsonObject]:
+        """A note joins the message before it: some servers refuse a user's message after a tool's or a user's."""
+        spoken: list[JsonObject] = []
+        for item in items:
+            if item.get("role") != NOTE:
+                spoken.append(item)
+            elif spoken and spoken[-1].get("role") in ("user", "tool", "function"):
+                content = self.with_note(spoken[-1].get("content"), string(item.get("content")))
+                spoken[-1] = spoken[-1] | {"content": content}
+            else:
+                spoken.append(item | {"role": "user"})
+        return spoken
+
+    def with_note(self, content: Json, note: str) -> Json:
+        return with_text(content, note, "text")
 
     def offer_key(self) -> tuple[str, str, bytes, bytes]:
         late = dumps(self.late_tools) if self.late_tools else b""
@@ -87,8 +132,11 @@ class Request(ABC):
         shown = {tool.name: tool for tool in rulebook.shown}
         added = [self.definition(tool) for name, tool in shown.items() if name not in declared]
         changed = [found.show(shown[found.tool.name]) for found in own]
-        changes = {self.tools_field: msgspec.Raw(dumps(rewritten + added))} if added or any(changed) else {}
-        return Offer(rulebook, declared, shown, changes, definitions, any(name in shown for name in policy.executions))
+        changes: JsonObject = {}
+        if added or any(changed):
+            changes[self.tools_field] = msgspec.Raw(dumps(rewritten + added))
+        executes = any(name in shown for name in policy.executions)
+        return Offer(rulebook, declared, shown, changes, definitions, executes)
 
     def accept(self, offer: Offer) -> None:
         self.offer = offer
@@ -130,11 +178,29 @@ class Request(ABC):
     def read_constraints(self) -> ReplyConstraints: ...
 
     @abstractmethod
-    def release_choice(self) -> None:
+    def find_late_tools(self) -> None:
+        """Fills `late_tools` and `removed`."""
+
+    # These return changes to the request's fields.
+
+    @abstractmethod
+    def free_choice(self) -> JsonObject:
         """Turns a forced `tool_choice` into a free one."""
 
-    def find_late_tools(self) -> None:  # noqa: B027 - Chat Completions has none
-        """Fills `late_tools` and `removed`."""
+    @abstractmethod
+    def answer_format(self, schema: JsonObject | None) -> JsonObject:
+        """Asks for JSON that fits `schema` or, given None, for free text."""
+
+    def without_tools(self) -> JsonObject:
+        """Takes them out, since some servers ignore `tool_choice`."""
+        return dict.fromkeys([self.tools_field, "tool_choice", "function_call", "parallel_tool_calls"])
+
+    def limited_to(self, tokens: int) -> JsonObject:
+        return {self.limit_fields[0]: tokens}
+
+    def token_count_option(self) -> JsonObject:
+        """Asks for the count that shows a call that was cut off, where the reply would otherwise lack it."""
+        return {}
 
 
 def _fields(body: bytes) -> dict[str, msgspec.Raw]:

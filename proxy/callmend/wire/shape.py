@@ -1,11 +1,12 @@
 """Reads native JSON whose shape is not to be trusted."""
 
-from decimal import Decimal
-
 from callmend.jsontext import Json, JsonObject, as_text, loads
 from callmend.wire.errors import bad_upstream, over_limit
 
 MAX_CALLS = 1000  # in one reply
+
+# The role of callmend's own words in a transcript. They are sent as the user's, but must never be mistaken for them.
+NOTE = "callmend_note"
 
 _CARRIES_CALLS = frozenset(
     {"choices", "message", "delta", "tool_calls", "function_call", "function", "custom", "arguments", "input", "name"}
@@ -21,6 +22,13 @@ def member(value: Json, *path: str) -> Json:
 
 def string(value: Json) -> str:
     return value if isinstance(value, str) else ""
+
+
+def is_blank(value: Json) -> bool:
+    """Snowflake fills in every field of a message, also those that do not apply, with empty values."""
+    if isinstance(value, dict):
+        return not any(value.values())
+    return not value
 
 
 def objects_in(value: Json) -> list[JsonObject]:
@@ -46,6 +54,11 @@ def objects(value: Json, what: str) -> list[JsonObject]:
     for item in value or ():
         an_object(item, what)
     return value or []
+
+
+def schema_in(output_format: Json) -> JsonObject | None:
+    schema = member(output_format, "schema")
+    return schema if isinstance(schema, dict) else None
 
 
 def limit_calls(number: int) -> None:
@@ -78,12 +91,3 @@ def with_text(content: Json, text: str, part_type: str) -> Json:
 
 def count(value: Json, *keys: str) -> int:
     return sum(number for key in keys if isinstance(number := member(value, key), int))
-
-
-def summed(first: Json, second: Json) -> Json:
-    """Adds usage up, whatever counts and costs the server has put in it."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return {key: summed(first.get(key), second.get(key)) for key in first | second}
-    if all(type(value) in (int, Decimal) for value in (first, second)) or type(first) is type(second) is list:
-        return first + second
-    return first if second is None else second

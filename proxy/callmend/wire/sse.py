@@ -33,6 +33,9 @@ class Decoder:
                 self._name, self._data = b"", []
             elif line.startswith(b"event:"):
                 self._name = line[6:].strip()
+            elif line.startswith(b"error:"):  # not in the standard, but llama.cpp reports errors so
+                self._name = b"error"
+                self._data.append(line[6:].strip())
         return events
 
     def finish(self) -> list[tuple[bytes, bytes]]:

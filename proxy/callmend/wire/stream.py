@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from callmend.jsontext import JsonObject, dumps, loads
-from callmend.repair.text import Scanner
-from callmend.wire.errors import ApiError, bad_upstream
+from callmend.wire.errors import ApiError, bad_upstream, reported
 from callmend.wire.shape import an_object
+from callmend.wire.text import TextFilter
 
 
 class Event(NamedTuple):
@@ -16,40 +16,24 @@ class Event(NamedTuple):
 
     def but(self, changes: JsonObject) -> "Event":
         value = self.value | changes
-        return self if value == self.value else Event(value)
+        if value == self.value:
+            return self
+        return Event(value)
 
     @property
     def data(self) -> bytes:
         return self.raw or dumps(self.value)
 
 
-class Text:
-    """One block of text: what came, and what of it the client has been shown."""
-
-    __slots__ = ("came", "held", "shown")
-
-    def __init__(self) -> None:
-        self.came: list[str] = []
-        self.shown: list[str] = []
-        self.held = 0
-
-    def feed(self, piece: str, scanner: Scanner | None) -> str:
-        self.came.append(piece)
-        return self.show(scanner.feed(piece) if scanner else piece, len(piece))
-
-    def show(self, text: str, taken: int = 0) -> str:
-        self.shown.append(text)
-        self.held += taken - len(text)
-        return text
-
-
 class Stream(ABC):
-    def __init__(self, new_scanner: Callable[[], Scanner | None]) -> None:
+    def __init__(self, new_filter: Callable[[], TextFilter]) -> None:
         self.out: list[bytes] = []
         self.ended = False  # the upstream has sent its last event of this attempt
-        self._new_scanner = new_scanner
+        self._new_filter = new_filter
 
     def feed(self, name: bytes, data: bytes) -> None:
+        if name == b"error":
+            raise _error_in(data)
         if data == b"[DONE]":
             self.ended = True
             return
@@ -76,3 +60,22 @@ class Stream(ABC):
 
     @abstractmethod
     def fail(self, error: ApiError) -> None: ...
+
+
+def error_event(value: JsonObject) -> ApiError:
+    """The error that an event reports, in a nested object or in its own fields."""
+    if value.get("error"):
+        return reported(value["error"])
+    if value.get("type") == "error":
+        return reported({key: value.get(key) for key in ("code", "message", "param")})
+    return reported(value)
+
+
+def _error_in(data: bytes) -> ApiError:
+    try:
+        value = loads(data)
+    except ValueError:
+        value = data.decode(errors="replace")
+    if isinstance(value, dict):
+        return error_event(value)
+    return reported(value)

@@ -40,8 +40,9 @@ def test_usage_after_the_finish_is_one_total_and_comes_last(ask):
     ]
     got = ask(STREAM, *replies, **WITH_USAGE)
     total = {key: 2 * n for key, n in USAGE.items()} | {"cost": 0.2, "prompt_tokens_details": {"cached_tokens": 8}}
-    assert [(event["usage"], event["choices"]) for event in got.events if event.get("usage")] == [(total, [])]
-    assert got.events[-1]["usage"] == total
+    usage = USAGE | details | {"completion_tokens": 10, "total_tokens": 20, "cost": 0.2}
+    assert [(event["usage"], event["choices"]) for event in got.events if event.get("usage")] == [(usage, [])]
+    assert (got.events[-1]["usage"], got.report["usage"]) == (usage, total)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,8 @@ CUT = {
     "at the token limit": lambda route: whole(choice(call("book", ROOM_1)), usage=USAGE | {"completion_tokens": 64}),
     "length": lambda route: whole(choice(call("book", ROOM_1), finish="length")),
     "in capitals": lambda route: whole(choice(call("book", ROOM_1), finish="MAX_TOKENS")),
-    "filtered": lambda route: whole(choice(call("book", ROOM_1), finish="content_filter")),
+    "context": lambda route: whole(choice(call("book", ROOM_1), finish="model_context_window_exceeded")),
+    "network": lambda route: whole(choice(call("book", ROOM_1), finish="network_error")),
     "told only by the provider": lambda route: (
         streamed([ROLE, BOOK, chunk(finish="tool_calls", native_finish_reason="max_output_tokens"), "[DONE]"])
         if route.stream

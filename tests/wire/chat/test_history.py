@@ -93,8 +93,10 @@ def test_streamed_reasoning_details_are_replayed_as_whole_blocks(ask):
     ]
 
 
-def test_a_reminder_never_follows_a_tools_message(ask, route):
+def test_a_reminder_after_an_empty_reply_joins_the_tools_message(ask, route):
     result = {"role": "tool", "tool_call_id": "call_1", "content": "Open."}
     history = [*REQUEST["messages"], choice(call("status", "{}"))["message"], result]
     got = ask(route, Says(""), calls("book", ROOM_1), messages=history, tool_choice="required")
-    assert (got.calls, got.asked[1]["messages"]) == ([("book", ROOM_1)], history)
+    *before, last = got.asked[1]["messages"]
+    assert (got.calls, before, last["role"]) == ([("book", ROOM_1)], history[:-1], "tool")
+    assert last["content"].startswith("Open.\n\n")

@@ -43,7 +43,7 @@ def test_each_choice_is_checked_and_only_a_failed_one_is_asked_again(proxy, mode
         else:
             reply = client.chat.completions.create(**REQUEST, n=3).to_dict()
     rooms = [(c["index"], json.loads(text)["room"]) for c in reply["choices"] for _, text in calls_in(c["message"])]
-    assert (rooms, reply["usage"]["total_tokens"]) == ([(0, "1"), (1, "2"), (2, "1")], 30)
+    assert (rooms, reply["usage"]["total_tokens"]) == ([(0, "1"), (1, "2"), (2, "1")], 20)
     assert [request.json.get("n") for request in model.requests] == [3, None]
 
 

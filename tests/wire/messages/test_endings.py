@@ -11,7 +11,7 @@ SAID = {"type": "text", "text": "Here you are."}
 
 
 @pytest.mark.parametrize(
-    "stop", ["max_tokens", "model_context_window_exceeded", "schema_enforcement_failed", "server_timeout", "refusal"]
+    "stop", ["max_tokens", "model_context_window_exceeded", "schema_enforcement_failed", "server_timeout"]
 )
 def test_the_calls_of_an_interrupted_reply_are_never_released(proxy, model, create, stop):
     model.play(message(tool_use("book", GOOD), tool_use("book", {"room": "1"}), stop=stop))

@@ -64,7 +64,7 @@ def test_re_asks_continue_one_response(proxy, model, create):
         "message",
         "function_call",
     ]
-    assert (got["usage"]["input_tokens"], got["usage"]["total_tokens"]) == (30, 45)
+    assert (got["usage"]["input_tokens"], got["usage"]["total_tokens"]) == (10, 25)
 
 
 def test_a_call_is_read_from_its_deltas_where_it_never_comes_whole(proxy, model):

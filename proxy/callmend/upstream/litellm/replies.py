@@ -13,6 +13,11 @@ from callmend.wire.responses.items import invented_id
 from callmend.wire.shape import member, objects_in, parsed_object, string
 from callmend.wire.sse import Decoder, frame
 
+_REASONS = {
+    "cut_off": {"chat": "length", "responses": "max_output_tokens", "messages": "max_tokens"},
+    "refused": {"chat": "content_filter", "responses": "content_filter", "messages": "refusal"},
+}
+
 
 class Replies:
     def __init__(self, route: str, watch: Watch) -> None:
@@ -45,21 +50,23 @@ class Replies:
         return frame(event, string(event.get("type")))
 
     def _response(self, response: JsonObject) -> JsonObject:
-        if self._watch.cut_off and response.get("status") == "completed":
-            response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        stop = self._watch.stop
+        if stop != "finished" and response.get("status") == "completed":
+            response |= {"status": "incomplete", "incomplete_details": {"reason": _REASONS[stop]["responses"]}}
         for item in objects_in(response.get("output")):
             if item.get("type") == "reasoning":
                 item.setdefault("summary", [])  # the API requires it
         return response | {"id": self._id}
 
     def _finished(self, value: JsonObject) -> JsonObject:
-        """LiteLLM says of many a reply that was cut off that it ended with a call."""
-        if self._watch.cut_off:
+        """LiteLLM says of many a reply that was cut off or refused that it ended with a call."""
+        stop = self._watch.stop
+        if stop != "finished":
             if value.get("stop_reason") in ("tool_use", "end_turn"):
-                value["stop_reason"] = "max_tokens"
+                value["stop_reason"] = _REASONS[stop]["messages"]
             for choice in objects_in(value.get("choices")):
                 if choice.get("finish_reason") in ("tool_calls", "function_call"):
-                    choice["finish_reason"] = "length"
+                    choice["finish_reason"] = _REASONS[stop]["chat"]
         return value
 
     def _plain(self, value: Any) -> JsonObject:

@@ -10,14 +10,12 @@ import httpx
 import jiter
 
 from callmend.wire.errors import ApiError, bad_upstream, over_limit
+from callmend.wire.stops import Stop, stop_of
 
 _CONNECT_SECONDS = 10
 _REASON = re.compile(rb'"(?:finish|stop|done)_?reason"\s{0,8}:\s{0,8}"(\w{1,40})"', re.IGNORECASE)
 _OVERLAP = 80  # longer than any match of _REASON
-_CUT_OFF = frozenset(
-    b"length max_tokens model_length model_context_window_exceeded insufficient_system_resource abort".split()
-)
-_FAILED = frozenset(b"error network_error".split())
+_FAILED = ("error", "network_error")
 
 _current: ContextVar["Watch | None"] = ContextVar("watch", default=None)
 _send = httpx.AsyncClient.send
@@ -29,20 +27,20 @@ class Watch:
         self.failure: ApiError | None = None
         self._timeout = httpx.Timeout(silence, connect=_CONNECT_SECONDS)
         self._max_reply, self._headers = max_reply, headers
-        self._reasons: set[bytes] = set()
+        self._reasons: set[str] = set()
 
     @property
     def refused(self) -> bool:
         return self.response is not None and self.response.status_code >= 400
 
     @property
-    def cut_off(self) -> bool:
-        return not _CUT_OFF.isdisjoint(self._reasons)
+    def stop(self) -> Stop:
+        return stop_of(self._reasons)
 
     def check(self) -> None:
         if self.failure:
             raise self.failure
-        if not _FAILED.isdisjoint(self._reasons):
+        if not self._reasons.isdisjoint(_FAILED):
             raise bad_upstream("ended the reply with an error", "upstream_error")
 
     @contextmanager
@@ -99,7 +97,7 @@ class Watch:
                     self.failure = over_limit(why, "reply_too_large")
                     raise self.failure
                 tail = tail[-_OVERLAP:] + chunk
-                self._reasons.update(reason.lower() for reason in _REASON.findall(tail))
+                self._reasons.update(reason.decode().lower() for reason in _REASON.findall(tail))
                 yield chunk
         except httpx.TransportError as error:
             raise self._failed(error, response.request) from None

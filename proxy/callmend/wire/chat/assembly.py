@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from callmend.jsontext import Json, JsonObject
-from callmend.wire.shape import an_object, argument_text, limit_calls, objects_in, parsed_object, string
+from callmend.wire.shape import an_object, argument_text, is_blank, limit_calls, objects_in, parsed_object, string
 
 _OWN_FIELDS = frozenset(["index", "id", "type", "function", "custom"])
 _STREAMED_DETAILS = ("text", "summary", "data")
@@ -76,7 +76,7 @@ class Calls:
         self._by_id: dict[str, _Call] = {}
 
     def add(self, delta: JsonObject) -> None:
-        custom = bool(delta.get("custom"))
+        custom = not is_blank(delta.get("custom"))
         body = an_object(delta.get("custom" if custom else "function") or {}, "a call")
         index = delta.get("index") if isinstance(delta.get("index"), int) else None
         call_id, name = string(delta.get("id")), string(body.get("name"))

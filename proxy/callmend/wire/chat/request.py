@@ -10,9 +10,11 @@ from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, declared
 from callmend.wire.request import Request
-from callmend.wire.shape import member, objects_in, string, with_text
+from callmend.wire.shape import member, objects_in, schema_in, string, with_text
 
 MAX_CHOICES = 128
+
+_OPENAI_MODEL = re.compile(r"(.*/)?(gpt-(?!oss)|o\d)")
 
 
 class ChatHistory(History):
@@ -50,7 +52,7 @@ class ChatRequest(Request):
             raise bad_request(f"`n` must be from 1 to {MAX_CHOICES}.")
 
     def declares(self, definition: JsonObject) -> Iterator[Declared]:
-        if self.legacy:
+        if self.legacy and "function" not in definition:
             yield declared(definition, "parameters")
         elif definition.get("type") == "custom":
             yield declared(definition.get("custom"))
@@ -58,6 +60,14 @@ class ChatRequest(Request):
             if not isinstance(definition.get("function"), dict):
                 raise bad_request("On Chat Completions, a function tool has its name and schema under `function`.")
             yield declared(definition["function"], "parameters")
+
+    def find_late_tools(self) -> None:
+        """Kimi takes further tools in system messages."""
+        if self.body.count(b'"tools"') <= ("tools" in self.fields):
+            return  # this spares nearly every history its parsing
+        for message in self.history.items:
+            if message.get("role") in ("system", "developer"):
+                self.late_tools += objects_in(message.get("tools"))
 
     def definition(self, tool: Tool) -> JsonObject:
         function = {"name": tool.name, "description": tool.description, "parameters": tool.schema or {"type": "object"}}
@@ -71,25 +81,47 @@ class ChatRequest(Request):
     def read_constraints(self) -> ReplyConstraints:
         choice = self.value(self._choice_field)
         parallel = not self.legacy and self.get("parallel_tool_calls", bool) is not False
-        json_output = member(self.value("response_format"), "type") in ("json_object", "json_schema")
-        allowed, forced = frozenset[str]() if choice == "none" else None, choice in ("required", "any")
+        output = self.value("response_format")
+        json_output = member(output, "type") in ("json_object", "json_schema")
+        schema = schema_in(member(output, "json_schema")) if member(output, "type") == "json_schema" else None
+        allowed = frozenset[str]() if choice == "none" else None
+        forced = choice in ("required", "any")
         self.names_tool = False
         if member(choice, "type") == "allowed_tools":
             allowed = frozenset(_name(tool) for tool in objects_in(member(choice, "allowed_tools", "tools")))
             forced = member(choice, "allowed_tools", "mode") == "required"
         elif name := _name(choice):
-            allowed, forced, self.names_tool = self.named(name), True, True
-        return ReplyConstraints(allowed, forced and bool(self.offer.shown), parallel, json_output)
+            allowed = self.named(name)
+            forced = True
+            self.names_tool = True
+        return ReplyConstraints(allowed, forced and bool(self.offer.shown), parallel, json_output, schema)
 
     @property
     def wants_usage(self) -> bool:
         return member(self.value("stream_options"), "include_usage") is True
 
-    def release_choice(self) -> None:
+    def token_count_option(self) -> JsonObject:
+        if not (self.streamed and self.offer.shown and self.token_limit) or self.wants_usage:
+            return {}
+        return {"stream_options": (self.get("stream_options", dict) or {}) | {"include_usage": True}}
+
+    def free_choice(self) -> JsonObject:
         choice = self.value(self._choice_field)
-        if member(choice, "type") == "allowed_tools":
-            choice["allowed_tools"]["mode"] = "auto"
-        self.changes[self._choice_field] = choice if member(choice, "type") == "allowed_tools" else "auto"
+        if member(choice, "type") != "allowed_tools":
+            return {self._choice_field: "auto"}
+        choice["allowed_tools"]["mode"] = "auto"
+        return {self._choice_field: choice}
+
+    def answer_format(self, schema: JsonObject | None) -> JsonObject:
+        if schema is None:
+            return {"response_format": None}
+        return {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
+
+    def limited_to(self, tokens: int) -> JsonObject:
+        """OpenAI's newer models refuse the old field, and some other servers know only that one."""
+        if self.value("max_completion_tokens") or _OPENAI_MODEL.match(self.model):
+            return {"max_completion_tokens": tokens, "max_tokens": None}
+        return {"max_tokens": tokens}
 
     @property
     def _choice_field(self) -> str:

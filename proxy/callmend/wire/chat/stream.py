@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from callmend.jsontext import Json, JsonObject
-from callmend.repair.text import Scanner
 from callmend.wire.chat.assembly import Calls, merged
 from callmend.wire.chat.request import MAX_CHOICES
 from callmend.wire.errors import ApiError, bad_upstream, cut_short, reported
-from callmend.wire.shape import an_object, objects, string
+from callmend.wire.shape import an_object, is_blank, objects, string
 from callmend.wire.sse import frame
-from callmend.wire.stream import Event, Stream, Text
+from callmend.wire.stream import Event, Stream
+from callmend.wire.text import Text, TextFilter
 
 CALL_FIELDS = ("tool_calls", "function_call")
 _REASONS = ("finish_reason", "native_finish_reason")  # a gateway's own may hide the provider's
@@ -23,7 +23,7 @@ _IDENTITY = ("id", "object", "created", "model", "system_fingerprint", "service_
 class _Incoming:
     """One choice of the attempt in hand."""
 
-    scanner: Scanner | None
+    filter: TextFilter = field(default_factory=lambda: TextFilter(None, hold=False))
     text: Text = field(default_factory=Text)
     calls: Calls = field(default_factory=Calls)
     others: dict[str, list[Json]] = field(default_factory=dict)
@@ -51,8 +51,8 @@ class _Outgoing:
 
 
 class ChatStream(Stream):
-    def __init__(self, new_scanner: Callable[[], Scanner | None], model: str) -> None:
-        super().__init__(new_scanner)
+    def __init__(self, new_filter: Callable[[], TextFilter], model: str) -> None:
+        super().__init__(new_filter)
         self.only: int | None = None  # a re-ask has one choice, which stands for this one of the client's
         self._model = model
         self._identity: JsonObject = {}
@@ -63,12 +63,14 @@ class ChatStream(Stream):
         super().begin()
         self._incoming: dict[int, _Incoming] = {}
         self._usage: Json = None
+        self._own_identity: JsonObject = {}  # of this attempt; the client's stream keeps that of the first
 
     def take(self, event: Event, name: bytes) -> None:
         chunk = event.value
-        if chunk.get("error") or name == b"error":
-            raise reported(chunk.get("error") or chunk)
-        if not self._identity and chunk.get("id"):
+        if chunk.get("error"):
+            raise reported(chunk["error"])
+        if not self._own_identity and chunk.get("id"):
+            self._own_identity = {key: chunk[key] for key in _IDENTITY if chunk.get(key)}
             self.identify(chunk)
         choices, usage = objects(chunk.get("choices"), "a choice"), chunk.get("usage")
         kept = [shown for choice in choices if (shown := self._choice(choice, event)) is not None]
@@ -110,7 +112,7 @@ class ChatStream(Stream):
         return shown | {"delta": kept} if any(kept.values()) or choice.get("logprobs") else None
 
     def _open(self, index: int, place: int) -> _Incoming:
-        incoming = self._incoming[index] = _Incoming(self._new_scanner())
+        incoming = self._incoming[index] = _Incoming(self._new_filter())
         self._outgoing.setdefault(place, _Outgoing()).incoming = incoming
         return incoming
 
@@ -118,17 +120,21 @@ class ChatStream(Stream):
         kept: JsonObject = {}
         for key, value in delta.items():
             if key == "content" and isinstance(value, str):
-                kept[key] = value and _parted(incoming.text.feed(value, incoming.scanner), incoming, outgoing)
+                kept[key] = value and _parted(incoming.text.feed(value, incoming.filter), incoming, outgoing)
             elif value is None:
                 kept[key] = None
-            elif key in CALL_FIELDS:
-                for part in objects(value, "a call") if key == "tool_calls" else [{"function": value}]:
+            elif key == "tool_calls":
+                for part in objects(value, "a call"):
                     incoming.calls.add(part)
+            elif key == "function_call":
+                if not is_blank(value):
+                    incoming.calls.add({"function": value})
             elif key != "role":
                 kept[key] = value
                 incoming.others.setdefault(key, []).append(value)
             elif not outgoing.has_role:
-                kept[key], outgoing.has_role = value, True
+                kept[key] = value
+                outgoing.has_role = True
         return kept
 
     def whole(self, partial: bool = False) -> JsonObject:
@@ -137,9 +143,10 @@ class ChatStream(Stream):
             raise cut_short()
         choices = [
             {"index": index, "message": incoming.message(), **incoming.ending}
-            for index, incoming in sorted((self._incoming or {0: _Incoming(None)}).items())
+            for index, incoming in sorted((self._incoming or {0: _Incoming()}).items())
         ]
-        return {**self._identity, "object": "chat.completion", "choices": choices, "usage": self._usage}
+        identity = self._identity | self._own_identity
+        return identity | {"object": "chat.completion", "choices": choices, "usage": self._usage}
 
     def identify(self, reply: JsonObject) -> None:
         if not self._identity:
@@ -147,20 +154,29 @@ class ChatStream(Stream):
             self._identity = made_up | {key: reply[key] for key in _IDENTITY if reply.get(key)}
             self._identity["object"] = "chat.completion.chunk"
 
+    def has_shown_text(self, index: int) -> bool:
+        outgoing = self._outgoing.get(index)
+        return bool(outgoing and outgoing.incoming and outgoing.incoming.wrote)
+
     def show_rest(self, index: int, message: JsonObject) -> None:
         """Sends what `message` has that the client has not seen."""
         outgoing = self._outgoing.setdefault(index, _Outgoing())
-        incoming, outgoing.incoming = outgoing.incoming, None
-        delta = {} if incoming else {k: v for k, v in message.items() if v and k not in ("role", "content")}
-        incoming = incoming or _Incoming(None)
-        if isinstance(text := message.get("content"), str) and (rest := text[sum(map(len, incoming.text.shown)) :]):
+        incoming = outgoing.incoming
+        outgoing.incoming = None
+        delta = {}
+        if incoming is None:  # none of it came as a stream
+            incoming = _Incoming()
+            delta = {key: value for key, value in message.items() if value and key not in ("role", "content")}
+        if rest := incoming.text.show_rest(string(message.get("content"))):
             delta["content"] = _parted(rest, incoming, outgoing)
         if delta:
             self.send(index, delta)
 
     def send(self, index: int, delta: JsonObject) -> None:
         outgoing = self._outgoing.setdefault(index, _Outgoing())
-        delta, outgoing.has_role = delta if outgoing.has_role else {"role": "assistant"} | delta, True
+        if not outgoing.has_role:
+            delta = {"role": "assistant"} | delta
+            outgoing.has_role = True
         self.out.append(frame(self._chunk([{"index": index, "delta": delta, "finish_reason": None}])))
 
     def finished_by(self, index: int) -> Event | None:
@@ -179,6 +195,12 @@ class ChatStream(Stream):
         own = own or Event(self._chunk([{"delta": {}}]))
         choice = own.value["choices"][0] | {"index": index, "finish_reason": reason}
         return own.but({"id": self._identity["id"], "choices": [choice]})
+
+    def drop_usage_chunk(self) -> bool:
+        """Returns whether there was one."""
+        had_one = self._usage_chunk is not None
+        self._usage_chunk = None
+        return had_one
 
     def close(self, finishes: list[Event], usage: Json, wanted: bool, report: JsonObject | None) -> None:
         """A client that has not `wanted` usage may not expect a chunk without choices."""

@@ -7,16 +7,18 @@ from dataclasses import replace
 import msgspec
 
 from callmend.core.calls import Call
-from callmend.core.conversation import Answer
-from callmend.jsontext import JsonObject, dumps
+from callmend.core.conversation import Answer, Ending
+from callmend.jsontext import Json, JsonObject, dumps
 from callmend.repair.toolbox import wrong_kind
 from callmend.wire.codec import Attempt, delivered, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
 from callmend.wire.faults import UNPARSABLE, Fault
+from callmend.wire.messages.hosted import unavailable, without_result
 from callmend.wire.messages.request import MessagesRequest
 from callmend.wire.messages.stream import LEFT_OUT, MessagesStream, kind_of
 from callmend.wire.parts import Kind, PartCodec, Placed
-from callmend.wire.shape import argument_text, objects, objects_in, parsed_object, string
+from callmend.wire.shape import argument_text, member, objects, objects_in, parsed_object, string
+from callmend.wire.stops import Stop, stop_of
 
 _FINISHED = (None, "end_turn", "tool_use", "stop_sequence", "pause_turn", "compaction")
 _MEMBER = "member"  # a toolset is one tool, and this argument names the member that is called
@@ -28,7 +30,7 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
 
     def __init__(self, request: MessagesRequest) -> None:
         super().__init__(request)
-        self.stream = MessagesStream(self.new_scanner)
+        self.stream = MessagesStream(self.new_filter, self.kind)
 
     def new_call_id(self, name: str) -> str:
         return f"toolu_{secrets.token_hex(12)}"
@@ -36,22 +38,43 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
     def blank(self) -> JsonObject:
         head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
         usage = {"input_tokens": 0, "output_tokens": 0}
-        return head | {"model": self.request.model, "content": [], "stop_reason": "end_turn", "usage": usage}
+        return head | {"model": self.model, "content": [], "stop_reason": "end_turn", "usage": usage}
 
     def parse(self, whole: JsonObject) -> Attempt:
         if whole.get("error"):
             raise reported(whole["error"])
         if "content" not in whole or "choices" in whole:
             raise bad_upstream("sent a reply that is not a message")
-        blocks, stop = objects(whole["content"], "a block"), whole.get("stop_reason")
+        blocks = objects(whole["content"], "a block")
+        reason = whole.get("stop_reason")
+        stop = _stop(reason)
+        # The token of a later attempt stands for a request that the client cannot repeat.
+        resumable = not self.attempts and member(whole, "stop_details", "resumption", "type") == "available"
         left_out = [_as_block(item) for item in objects_in(whole.get("incomplete_content")) if _is_call(item)]
-        blocks += left_out
-        calls = [self._of_its_kind(_call(block)) for block in blocks if kind_of(block) == "call"]
-        parts, found = self.scan(blocks, calls)
-        found = [self._of_its_kind(call) for call in found]
-        excused = stop in ("pause_turn", "compaction") or any(kind_of(block) == "other" for block in blocks)
-        fault = Fault() if stop == "tool_use" and not calls and not found and not excused else None
-        return Attempt(whole, parts, calls, stop not in _FINISHED or bool(left_out), excused, fault, found)
+        if left_out and stop != "refused":
+            stop = "cut_off"
+            if not resumable:
+                blocks = blocks + left_out
+        calls = [self._of_its_kind(_call(block)) for block in blocks if self.kind(block) == "call"]
+        attempt = Attempt(whole, blocks, list(blocks), calls, stop=stop, resumable=resumable)
+        attempt.hosted = reason in ("pause_turn", "compaction") or any(self.kind(block) == "other" for block in blocks)
+        self.find_calls(attempt)
+        attempt.found = [self._of_its_kind(call) for call in attempt.found]
+        if reason == "tool_use" and not (calls or attempt.found or attempt.hosted or resumable):
+            attempt.fault = Fault()
+        return attempt
+
+    def changes_to_ask_again(self) -> JsonObject:
+        # A token is good for one request, with the body that it was given for.
+        changes: JsonObject = {"fallback_credit_token": None} if "fallback_credit_token" in self.request.fields else {}
+        if member(self.request.value("resumption"), "token"):
+            changes["resumption"] = {"type": "enabled"}
+        # Hosted code that waits for a result, or has written files, goes on only in its own container.
+        for attempt in self.attempts:
+            if container := string(member(attempt.whole, "container", "id")):
+                given = self.request.value("container")
+                changes["container"] = given | {"id": container} if isinstance(given, dict) else container
+        return changes
 
     def _of_its_kind(self, call: Call) -> Call:
         """A client finds a toolset by `toolset_name`, and any other tool by `name`."""
@@ -61,7 +84,7 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
         return call
 
     def kind(self, native: JsonObject) -> Kind:
-        return kind_of(native)
+        return kind_of(native, self.request.settings.hosted_items)
 
     def cleaned(self, native: JsonObject, clean: Callable[[str, bool], str], last: bool) -> JsonObject | None:
         text = string(native.get("text"))
@@ -69,15 +92,14 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
         return native if shown == text else native | {"text": shown} if shown else None
 
     def call_part(self, answer: Answer) -> JsonObject:
-        call, native = answer.call, answer.call.native or {"type": "tool_use"}
-        was = _call(native)
-        unchanged = (was.id, was.name, was.arguments) == (call.id, call.name, call.arguments)
-        if unchanged and isinstance(native.get("input"), dict):
+        call = answer.call
+        native = call.native or {"type": "tool_use"}
+        if _is_as_written(call) and isinstance(native.get("input"), dict):
             return native
         if native.get("toolset_name"):
             arguments = parsed_object(call.arguments) or {}
-            member = arguments.pop(_MEMBER, native.get("name"))
-            return native | {"id": call.id, "toolset_name": call.name, "name": member, "input": arguments}
+            name = arguments.pop(_MEMBER, native.get("name"))
+            return native | {"id": call.id, "toolset_name": call.name, "name": name, "input": arguments}
         name = call.name if call.name in self.request.offer.shown else replayable_name(call.name)
         return native | {"id": call.id, "name": name, "input": msgspec.Raw(call.arguments)}
 
@@ -87,12 +109,37 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
     def without_orphans(
         self, attempt: Attempt, placed: Placed, set_aside: bool
     ) -> Iterator[tuple[int | None, JsonObject]]:
-        return (part for part in placed if not (set_aside and kind_of(part[1]) == "reasoning"))
+        return (part for part in placed if not (set_aside and self.kind(part[1]) == "reasoning"))
 
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
-        blocks = [b for _, b in self.placed(attempt, answers) if kind_of(b) != "text" or string(b.get("text")).strip()]
-        results = [_result(answer) for answer in answers if answer.result]
-        return self.as_history(blocks) * bool(blocks) + [{"role": "user", "content": results}] * bool(results)
+        messages = []
+        if blocks := [block for _, block in self.placed(attempt, answers) if not _is_blank_text(block)]:
+            messages.append({"role": "assistant", "content": blocks})
+        if results := [_result(answer) for answer in answers if answer.result]:
+            messages.append({"role": "user", "content": results})
+        return messages
+
+    def last_parts(self, visible: list[JsonObject]) -> list[JsonObject]:
+        return self._closing(visible) + super().last_parts(visible)
+
+    def transcript(self, ending: Ending) -> list[JsonObject]:
+        messages = super().transcript(ending)
+        closing = self._closing([block for message in messages for block in objects_in(message["content"])])
+        if not closing:
+            return messages
+        if ending.notice:
+            return messages[:-1] + self.as_history([*closing, self.text_part(ending.notice)])
+        return messages + self.as_history(closing)
+
+    def _closing(self, blocks: list[JsonObject]) -> list[JsonObject]:
+        """Results for the hosted calls that will now never get one. The API refuses a history without them."""
+        latest = self.attempts[-1]
+        answers = delivered(self.ending)
+        # A hosted call that is made beside a client's gets its result in the reply after the client's result.
+        ends_as_written = answers is not None and (bool(answers) or not latest.calls)
+        if ends_as_written and (answers or latest.stop != "finished" or len(self.attempts) == 1 or _is_paused(latest)):
+            return []
+        return [unavailable(block) for block in without_result(blocks)]
 
     def streamed_parts(self) -> list[JsonObject]:
         return self.stream.blocks
@@ -101,22 +148,77 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
         return [{"role": "assistant", "content": parts}]
 
     def response(self) -> JsonObject:
-        whole, usage = self.attempts[-1].whole, {"usage": total} if (total := self.usage()) else {}
-        if any(map(_is_call, objects_in(whole.get("incomplete_content")))):
-            whole = whole | {"incomplete_content": []}
-        return whole | {"content": self.visible} | self._stop() | usage
+        response = self.attempts[-1].whole | {"content": self.visible} | self._stop()
+        if any(map(_is_call, objects_in(response.get("incomplete_content")))):
+            response["incomplete_content"] = []
+        if usage := self.usage():
+            response["usage"] = usage
+        return response
 
     def close_stream(self, report: JsonObject | None) -> None:
-        as_streamed = len(self.attempts) == 1 and self.stream.streamed_its_usage
-        self.stream.close(self._stop(), None if as_streamed else self.usage(), report)
+        as_streamed = len(self.attempts) == 1 and not self.spent.is_summed and self.stream.streamed_its_usage
+        self.stream.close(self._stop(), None if as_streamed else self.usage(), self.with_totals(report))
 
     def _stop(self) -> JsonObject:
-        answers, said = delivered(self.ending), self.attempts[-1].whole.get("stop_reason")
+        """The fields that say how the client's reply ends."""
+        whole = self.attempts[-1].whole
+        stop: JsonObject = {"stop_reason": self._stop_reason()}
+        if whole.get("stop_sequence") and stop["stop_reason"] != "stop_sequence":
+            stop["stop_sequence"] = None
+        if details := whole.get("stop_details"):
+            stop["stop_details"] = self._stop_details(details, stop["stop_reason"])
+        return stop
+
+    def _stop_reason(self) -> Json:
+        latest = self.attempts[-1]
+        said = latest.whole.get("stop_reason")
+        answers = delivered(self.ending)
+        if latest.stop != "finished":
+            if said not in _FINISHED:
+                return said
+            if not answers:
+                return "max_tokens"
         if answers is None:
-            return {"stop_reason": "end_turn", "stop_sequence": None}
-        if answers and said != "pause_turn":
-            return {"stop_reason": "tool_use"} | ({"stop_sequence": None} if said == "stop_sequence" else {})
-        return {"stop_reason": "end_turn" if said in (None, "tool_use") else said}
+            return "end_turn"
+        if answers and not _is_paused(latest):
+            return "tool_use"
+        if said in (None, "tool_use"):
+            return "end_turn"
+        return said
+
+    def _stop_details(self, details: Json, reason: Json) -> Json:
+        """A token in them continues only the very request and reply that the upstream has seen."""
+        if not isinstance(details, dict) or reason != self.attempts[-1].whole.get("stop_reason"):
+            return None
+        repaired = not all(_is_as_written(answer.call) for answer in self.ending.answers)
+        if not (len(self.attempts) > 1 or self.ending.notice or repaired):
+            return details
+        without_tokens = {
+            "resumption": {"type": "unavailable"},
+            "fallback_credit_token": None,
+            "fallback_has_prefill_claim": None,
+        }
+        return details | {key: value for key, value in without_tokens.items() if details.get(key)}
+
+
+def _stop(reason: Json) -> Stop:
+    """This API's list of good endings is known, so any other counts as an interruption."""
+    if reason in _FINISHED:
+        return "finished"
+    return "refused" if stop_of([string(reason)]) == "refused" else "cut_off"
+
+
+def _is_paused(attempt: Attempt) -> bool:
+    return attempt.whole.get("stop_reason") == "pause_turn"
+
+
+def _is_blank_text(block: JsonObject) -> bool:
+    return block.get("type") == "text" and not string(block.get("text")).strip()
+
+
+def _is_as_written(call: Call) -> bool:
+    was = _call(call.native or {})
+    return (was.id, was.name, was.arguments) == (call.id, call.name, call.arguments)
 
 
 def _is_call(left_out: JsonObject) -> bool:

@@ -10,7 +10,7 @@ from callmend.wire.errors import unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
 from callmend.wire.request import Request
-from callmend.wire.shape import member, objects_in, string, text_of, with_text
+from callmend.wire.shape import member, objects_in, schema_in, string, text_of, with_text
 
 _HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
 _TOOLSET = "_toolset_"
@@ -80,6 +80,9 @@ class MessagesRequest(Request):
     def definition(self, tool: Tool) -> JsonObject:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.schema or {"type": "object"}}
 
+    def with_note(self, content: Json, note: str) -> Json:
+        return super().with_note(_blocks(content), note)
+
     def find_late_tools(self) -> None:
         if not _TOOL_CHANGE.search(self.history.raw):
             return
@@ -105,18 +108,40 @@ class MessagesRequest(Request):
         super().accept(offer)
 
     def read_constraints(self) -> ReplyConstraints:
+        if self.value("max_tokens") == 0:
+            return ReplyConstraints()  # it only fills the cache, and gets no output
         choice = self.get("tool_choice", dict) or {}
-        kind, name = choice.get("type"), choice.get("name")
+        kind = choice.get("type")
+        name = choice.get("name")
         allowed = frozenset[str]() if kind == "none" else None
         if kind == "tool" and (string(name) in self.offer.shown or not self._is_hosted(name)):
             allowed = self.named(name)
         forced = bool(self.offer.shown) and (kind == "any" or bool(allowed))
-        json_output = bool(member(self.value("output_config"), "format") or self.value("output_format"))
-        return ReplyConstraints(allowed, forced, not choice.get("disable_parallel_tool_use"), json_output)
+        parallel = not choice.get("disable_parallel_tool_use")
+        output = member(self.value("output_config"), "format") or self.value("output_format")
+        return ReplyConstraints(allowed, forced, parallel, bool(output), schema_in(output))
 
-    def release_choice(self) -> None:
+    def free_choice(self) -> JsonObject:
         kept = {key: value for key, value in self.value("tool_choice").items() if key != "name"}
-        self.changes["tool_choice"] = kept | {"type": "auto"}
+        return {"tool_choice": kept | {"type": "auto"}}
+
+    def answer_format(self, schema: JsonObject | None) -> JsonObject:
+        config = self.get("output_config", dict) or {}
+        config.pop("format", None)
+        if schema is not None:
+            config["format"] = {"type": "json_schema", "schema": schema}
+        return {"output_config": config or None, "output_format": None}
+
+    def without_tools(self) -> JsonObject:
+        thinks = self.value("thinking") or self.history.is_signed()
+        if thinks and self.offer.shown:
+            return {"tool_choice": {"type": "none"}}  # the signatures of past thinking are bound to the tools
+        return super().without_tools()
+
+    def limited_to(self, tokens: int) -> JsonObject:
+        if member(self.value("thinking"), "budget_tokens"):
+            return {"max_tokens": tokens, "thinking": None}  # the budget would have to fit in the limit
+        return {"max_tokens": tokens}
 
     def _is_hosted(self, name: Json) -> bool:
         return any(definition.get("name") == name for definition in self.offer.definitions)

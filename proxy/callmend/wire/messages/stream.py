@@ -1,14 +1,14 @@
 """A Messages stream: one start, one stop and gapless blocks, however many attempts it takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from callmend.jsontext import Json, JsonObject, dumps
-from callmend.repair.text import Scanner
-from callmend.wire.errors import ApiError, bad_upstream, cut_short, reported
+from callmend.wire.errors import ApiError, bad_upstream, cut_short, unknown_type
 from callmend.wire.parts import Kind, Part, PartStream
 from callmend.wire.shape import an_object, objects, parsed_object, string
 from callmend.wire.sse import frame
-from callmend.wire.stream import Event
+from callmend.wire.stream import Event, error_event
+from callmend.wire.text import TextFilter
 
 LEFT_OUT = "incomplete_tool_use"  # in `incomplete_content`: a call that the reply stopped in
 
@@ -18,20 +18,23 @@ _KINDS: dict[str, Kind] = {
     "thinking": "reasoning",
     "redacted_thinking": "reasoning",
 }
-_HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
+HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 _DELTAS = {"text": "text_delta", "thinking": "thinking_delta", "signature": "signature_delta"}
 
 
-def kind_of(block: JsonObject) -> Kind:
+def kind_of(block: JsonObject, hosted_items: Collection[str]) -> Kind:
     name = string(block.get("type"))
-    if name not in _KINDS and name not in _HOSTED_CALLS and name.endswith(("_use", "_call")):
-        raise bad_upstream(f"sent a block of the type {name[:80]!r}, which callmend cannot check", "unknown_call_type")
-    return _KINDS.get(name, "other")
+    if name in _KINDS:
+        return _KINDS[name]
+    if name.endswith(("_use", "_call")) and name not in HOSTED_CALLS and name not in hosted_items:
+        raise unknown_type("a block", name)
+    return "other"
 
 
 class MessagesStream(PartStream):
-    def __init__(self, new_scanner: Callable[[], Scanner | None]) -> None:
-        super().__init__(new_scanner)
+    def __init__(self, new_filter: Callable[[], TextFilter], kind_of: Callable[[JsonObject], Kind]) -> None:
+        super().__init__(new_filter)
+        self._kind_of = kind_of
         self.blocks: list[JsonObject] = []  # as the client has them
         self._started = False
 
@@ -42,12 +45,13 @@ class MessagesStream(PartStream):
         self._ending: Event | None = None
         self._stop: Event | None = None
         self._left_out: list[JsonObject] = []
+        self._replayed = 0  # characters at the start of a resumed reply that the client has had before
 
     def take(self, event: Event, name: bytes) -> None:
         value = event.value
         kind = string(value.get("type")) or name.decode(errors="replace")
         if kind == "error" or value.get("error"):
-            raise reported(value.get("error") or value)
+            raise error_event(value)
         if value.get("type") != kind:
             event = event.but({"type": kind})
         if kind.startswith("content_block_"):
@@ -58,7 +62,7 @@ class MessagesStream(PartStream):
                 self._started = True
                 self._send(event.but({"message": self._message | {"content": []}}))
             for block in objects(self._message.get("content"), "a block"):
-                self.open(block, kind_of(block), event, at_once=False, hold=True)
+                self.open(block, self._kind_of(block), event, at_once=False, hold=True)
         elif kind == "message_delta":
             self._ending = event
             usage = {k: v for k, v in an_object(value.get("usage") or {}, "usage").items() if v is not None}
@@ -73,10 +77,11 @@ class MessagesStream(PartStream):
         index = event.value.get("index") if isinstance(event.value.get("index"), int) else None
         if kind == "content_block_start":
             block = an_object(event.value.get("content_block"), "a block")
-            text = string(block.get("text")) if kind_of(block) == "text" else ""
+            block_kind = self._kind_of(block)
+            text = string(block.get("text")) if block_kind == "text" else ""
             opening = event.but({"content_block": block | {"text": ""}}) if text else event
             self._left_out = []
-            self._by_index[index] = part = self.open(block, kind_of(block), opening, kind_of(block) != "text")
+            self._by_index[index] = part = self.open(block, block_kind, opening, at_once=block_kind != "text")
             if text:
                 self.pass_text(part, 0, text, None)
         elif (found := self._by_index.get(index)) is None:
@@ -93,12 +98,21 @@ class MessagesStream(PartStream):
     def _leave_out(self, part: Part) -> None:
         """The reply stopped in this block, or a fallback model took over. The next block has the same index."""
         self.parts = [other for other in self.parts if other is not part]
+        if self._open_text and self._open_text[0] is part:
+            self._open_text = None
+            self._filter = self._new_filter()
+            if part.index is not None:
+                text = part.texts[0]
+                self.forward_text(part, 0, text.show_rest("".join(text.came)), None)
+                self._flush(part)
         if part.kind == "call":
             written = {"partial_json": "".join(part.pieces.get("partial_json", ()))}
             self._left_out = [part.native | {"type": LEFT_OUT, "tool_use_id": part.native.get("id")} | written]
 
     def _delta(self, part: Part, delta: JsonObject, event: Event) -> None:
         if part.kind == "text" and "text" in delta:
+            if event.value.get("replayed"):
+                self._replayed += len(string(delta["text"]))
             self.pass_text(part, 0, string(delta["text"]), event)
             return
         if "citation" in delta:
@@ -131,9 +145,15 @@ class MessagesStream(PartStream):
         self._send(event if event.value.get("index") == part.index else event.but({"index": part.index}))
 
     def forward_text(self, part: Part, number: int, text: str, event: Event | None) -> None:
-        self.forward(
-            part, event or Event({"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}})
-        )
+        again = text[: self._replayed]
+        self._replayed -= len(again)
+        if event:
+            self.forward(part, event)
+            return
+        if again:
+            self.forward(part, Event(_text_delta(again) | {"replayed": True}))
+        if new := text[len(again) :]:
+            self.forward(part, Event(_text_delta(new)))
 
     def finish(self, part: Part) -> None:
         if not part.finished:
@@ -141,7 +161,7 @@ class MessagesStream(PartStream):
         self.blocks.append(_assembled(part, shown=True))
 
     def add(self, native: JsonObject) -> None:
-        part = Part(native, kind_of(native), index=self.shown)
+        part = Part(native, self._kind_of(native), index=self.shown)
         self.shown += 1
         streamed = [key for key in _DELTAS if key in native and part.kind != "other"]
         deltas = [{"type": _DELTAS[key], key: native[key]} for key in streamed]
@@ -174,6 +194,10 @@ class MessagesStream(PartStream):
 
     def _send(self, event: Event) -> None:
         self.out.append(frame(event.data, event.value["type"]))
+
+
+def _text_delta(text: str) -> JsonObject:
+    return {"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}}
 
 
 def _assembled(part: Part, shown: bool) -> JsonObject:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from callmend.core.calls import Call
 from callmend.core.conversation import Answer, Ending
 from callmend.core.remembered import Awaited
-from callmend.jsontext import JsonObject
+from callmend.jsontext import Json, JsonObject
 from callmend.repair.toolbox import wrong_kind
 from callmend.wire.codec import Attempt, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
@@ -17,7 +17,8 @@ from callmend.wire.parts import Kind, PartCodec, Placed
 from callmend.wire.responses import chain, items
 from callmend.wire.responses.request import ResponsesRequest
 from callmend.wire.responses.stream import ResponsesStream
-from callmend.wire.shape import objects, string
+from callmend.wire.shape import member, objects, string
+from callmend.wire.stops import Stop, stop_of
 
 
 class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
@@ -25,32 +26,33 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
 
     def __init__(self, request: ResponsesRequest) -> None:
         super().__init__(request)
-        self.stream = ResponsesStream(self.new_scanner, self.kind, self._as_asked)
+        self.stream = ResponsesStream(self.new_filter, self.kind, self._as_asked)
         self._upstream_remembers = True
-        self._answers: Sequence[Answer] = ()  # to the latest attempt
 
     def new_call_id(self, name: str) -> str:
         return f"call_{secrets.token_hex(12)}"
 
     def blank(self) -> JsonObject:
         head = {"id": items.invented_id("resp"), "object": "response", "created_at": int(time.time())}
-        return head | {"model": self.request.model, "status": "completed", "output": []}
+        return head | {"model": self.model, "status": "completed", "output": []}
 
     def parse(self, whole: JsonObject) -> Attempt:
         if "output" not in whole or "choices" in whole:
             raise reported(whole["error"]) if whole.get("error") else bad_upstream("sent a reply with no `output`")
-        natives, status = objects(whole["output"], "an item"), whole.get("status")
+        natives = objects(whole["output"], "an item")
         calls = [self._call(item) for item in natives if self.kind(item) == "call"]
-        parts, found = self.scan(natives, calls)
-        found = [self._of_its_kind(call, "text") for call in found]
-        self._answers = ()
-        if status == "failed" or whole.get("error"):
-            return Attempt(whole, parts, [], excused=True)
-        excused = any(self.kind(item) == "other" or _refuses(item) for item in natives)
-        return Attempt(whole, parts, calls, status not in (None, "completed"), excused, found=found)
+        attempt = Attempt(whole, natives, list(natives), calls, stop=_stop(whole, natives))
+        attempt.hosted = any(self.kind(item) == "other" for item in natives)
+        self.find_calls(attempt)
+        attempt.found = [self._of_its_kind(call, "text") for call in attempt.found]
+        if _has_failed(whole):
+            attempt.calls = []
+            attempt.found = []
+        return attempt
 
     def _call(self, item: JsonObject) -> Call:
-        call, toolbox = items.call_of(item), self.request.offer.rulebook.toolbox
+        call = items.call_of(item)
+        toolbox = self.request.offer.rulebook.toolbox
         if item.get("namespace") == item.get("name") and string(item.get("name")) in toolbox.tools:
             call = replace(call, name=item["name"])  # a deferred tool is its own namespace
         call = self._of_its_kind(call, item["type"])
@@ -64,7 +66,9 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         return call
 
     def kind(self, native: JsonObject) -> Kind:
-        return items.kind_of(native, self.request.hosted_shell)
+        if self.request.runs_upstream(native):
+            return "other"
+        return items.kind_of(native, self.request.settings.hosted_items)
 
     def cleaned(self, native: JsonObject, clean: Callable[[str, bool], str], last: bool) -> JsonObject | None:
         content = objects(native.get("content"), "a part of a message")
@@ -116,22 +120,15 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
                 paired.add(source)
         return ((s, item) for s, item in placed if self.kind(item) != "reasoning" or s in paired)
 
-    def answer(self, answers: Sequence[Answer]) -> None:
-        super().answer(answers)
-        self._answers = answers
-
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
         reply = [items.as_input(item) for _, item in self.placed(attempt, answers)]
         if not self.request.stored and any(map(_is_only_upstream, reply)):
             reply = [items.unpaired(item) for item in reply if not _is_only_upstream(item)]  # it has kept nothing
         return reply + self._outputs(answers)
 
-    def transcript(self, ending: Ending) -> list[JsonObject]:
-        return self.hidden + self._notice(ending) if ending.notice else super().transcript(ending)
-
-    def _notice(self, ending: Ending) -> list[JsonObject]:
+    def said(self, text: str) -> JsonObject:
         """As a whole item: llama.cpp refuses an assistant's message in the short form."""
-        return [items.as_input(self.text_part(ending.notice))] if ending.notice else []
+        return items.as_input(self.text_part(text))
 
     def _outputs(self, answers: Sequence[Answer]) -> list[JsonObject]:
         found = [item for a in answers if a.result for item in items.outputs(self.call_part(a), envelope(a))]
@@ -150,18 +147,26 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
             whole["output_text"] = "".join(string(part.get("text")) for part in parts)
         if self.request.streamed and "id" in self.stream.head:
             whole["id"] = self.stream.head["id"]
-        if self.ending.notice:
-            whole |= {"status": "completed", "incomplete_details": None}
-        return whole | ({"usage": usage} if (usage := self.usage()) else {})
+        if self.ending.notice and self.attempts[-1].stop == "cut_off" and whole.get("status") != "incomplete":
+            whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        if usage := self.usage():
+            whole["usage"] = usage
+        return whole
 
     def close_stream(self, report: JsonObject | None) -> None:
-        self.stream.close(self.response() | ({"callmend": report} if report else {}))
+        response = self.response()
+        if report:
+            response["callmend"] = self.with_totals(report)
+        self.stream.close(response)
 
     def _as_asked(self, response: JsonObject) -> JsonObject:
         """A response repeats its request, and the client must get its own back."""
-        return response | {
-            name: self.request.value(name) or _ABSENT.get(name) for name in self.request.changes if name in response
-        }
+        changed = (self.request.changes.keys() | self.asked.changes.keys()) - {"model"}
+        return response | {name: self._asked_for(name) for name in changed & response.keys()}
+
+    def _asked_for(self, name: str) -> Json:
+        value = self.request.value(name)
+        return _ABSENT.get(name) if value is None else value
 
     def wanted(self) -> list[str]:
         return chain.wanted(self.request)
@@ -173,7 +178,7 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
     def to_keep(self, ending: Ending, awaited: Sequence[Awaited], changed: bool) -> JsonObject:
         request = self.request
         carried = awaited or request.late_tools or request.removed
-        if not request.stored or not (changed or carried or not self._upstream_remembers):
+        if not request.stored or not (changed or self.is_rearranged or carried or not self._upstream_remembers):
             return {}
         referable = [item for item in self.visible if item.get("id") and self.kind(item) != "other"]
         kept = {chain.item_name(item): item for item in referable}
@@ -183,18 +188,42 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
 
     def _way_on(self, ending: Ending) -> tuple[str | None, list[JsonObject]]:
         """The upstream's response to go on from, and the items that it lacks."""
-        last, answers = self.attempts[-1], self._answers if ending.notice else ending.answers
-        ids = [answer.call.id for answer in answers]
-        usable = len({c.id for c in last.calls if c.id in ids and items.is_replayable(c.native)}) == len(last.calls)
-        if not (self._upstream_remembers and usable and last.whole.get("id") and last.fault is None):
+        last = self.attempts[-1]
+        if not self._can_go_on_from(last, ending.answers):
             before = self.request.changes.get("previous_response_id", self.request.previous)
             return before, [*self.request.history.items, *self.transcript(ending)]
         known = {call.id for call in last.calls}
-        unknown = [items.as_input(self.call_part(answer)) for answer in answers if answer.call.id not in known]
-        return last.whole["id"], unknown + self._outputs(answers) + self._notice(ending)
+        lacking = [items.as_input(self.call_part(answer)) for answer in ending.answers if answer.call.id not in known]
+        lacking += self._outputs(ending.answers)
+        if ending.notice:
+            lacking.append(self.said(ending.notice))
+        return last.whole["id"], lacking
+
+    def _can_go_on_from(self, attempt: Attempt, answers: Sequence[Answer]) -> bool:
+        """Whether the request's upstream has kept this attempt, and kept it as the conversation is to have it."""
+        if not (self._upstream_remembers and attempt.whole.get("id")):
+            return False
+        if attempt.fault or attempt.model or attempt.rewritten:
+            return False
+        ids = {answer.call.id for answer in answers}
+        usable = {call.id for call in attempt.calls if call.id in ids and items.is_replayable(call.native)}
+        return len(usable) == len(attempt.calls)
 
 
-_ABSENT: JsonObject = {"tools": []}
+_ABSENT: JsonObject = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+
+
+def _has_failed(whole: JsonObject) -> bool:
+    return whole.get("status") == "failed" or bool(whole.get("error"))
+
+
+def _stop(whole: JsonObject, natives: list[JsonObject]) -> Stop:
+    reason = string(member(whole, "incomplete_details", "reason"))
+    if stop_of([reason]) == "refused" or any(map(_refuses, natives)):
+        return "refused"
+    if whole.get("status") not in (None, "completed") or _has_failed(whole):
+        return "cut_off"
+    return "finished"
 
 
 def _is_only_upstream(item: JsonObject) -> bool:

@@ -1,13 +1,14 @@
 """The items of the Responses API: which of them are calls for the client, and how each is answered."""
 
 import secrets
+from collections.abc import Collection
 
 from callmend.core.calls import Call
 from callmend.jsontext import Json, JsonObject
 from callmend.wire.codec import replayable_name
-from callmend.wire.errors import bad_upstream
+from callmend.wire.errors import unknown_type
 from callmend.wire.parts import Kind
-from callmend.wire.shape import argument_text, member, objects_in, parsed_object, string
+from callmend.wire.shape import argument_text, objects_in, parsed_object, string
 
 INVENTED = "_callmend"  # in the id of an item that the upstream does not know
 
@@ -21,11 +22,21 @@ BUILTINS = {
 }
 NAMED = {"function_call": "arguments", "custom_tool_call": "input"}
 
-_SERVER_SIDE = frozenset(
-    """additional_tools clock_call code_interpreter_call compaction configuration_update current_time_reminder
-    file_search_call image_generation_call mcp_approval_request mcp_approval_response mcp_call mcp_list_tools program
-    reasoning_deadline web_search_call""".split()  # noqa: SIM905
-)
+# xAI reports the steps of its X search as custom calls.
+X_SEARCH_TOOLS = ("x_keyword_search", "x_semantic_search", "x_user_search", "x_thread_fetch")
+
+_HOSTED_BY_OPENAI = """additional_tools agent_message clock_call code_interpreter_call compaction configuration_update
+    current_time_reminder file_search_call image_generation_call mcp_approval_request mcp_approval_response mcp_call
+    mcp_list_tools multi_agent_call program reasoning_deadline web_search_call"""
+_HOSTED_BY_XAI = "code_execution_call view_image_call view_x_video_call x_search_call"
+# Not its bash, shell, apply_patch, text_editor, memory or browser_use, which a client may be meant to run.
+_HOSTED_BY_OPENROUTER = """advisor code_interpreter datetime experimental__search_models file_search fusion
+    image_generation mcp subagent tool_search web_fetch web_search"""
+_HOSTED = {
+    *_HOSTED_BY_OPENAI.split(),
+    *_HOSTED_BY_XAI.split(),
+    *(f"openrouter:{name}" for name in _HOSTED_BY_OPENROUTER.split()),
+}
 _BLANK_PICTURE = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 )
@@ -35,19 +46,19 @@ def invented_id(prefix: str) -> str:
     return f"{prefix}{INVENTED}{secrets.token_hex(12)}"
 
 
-def kind_of(item: JsonObject, hosted_shell: bool) -> Kind:
+def kind_of(item: JsonObject, hosted_items: Collection[str]) -> Kind:
     name = string(item.get("type"))
-    if name in ("message", "reasoning"):
-        return "text" if name == "message" else "reasoning"
-    if name == "shell_call":
-        return "other" if hosted_shell and member(item, "environment", "type") != "local" else "call"
+    if name == "message":
+        return "text"
+    if name == "reasoning":
+        return "reasoning"
     if name in ("tool_search_call", "video_read_call", "video_metadata_call") and item.get("execution") == "server":
         return "other"
     if name in NAMED or name in BUILTINS:
         return "call"
-    if name in _SERVER_SIDE or name.endswith("_output"):
+    if name in _HOSTED or name in hosted_items or name.endswith("_output"):
         return "other"
-    raise bad_upstream(f"sent an item of the type {name[:80]!r}, which callmend cannot check", "unknown_call_type")
+    raise unknown_type("an item", name)
 
 
 def qualified_name(item: JsonObject) -> str:

@@ -13,10 +13,20 @@ from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
 from callmend.wire.request import Request
-from callmend.wire.responses.items import BUILTINS, INVENTED, NAMED, is_invented, is_reference, qualified_name, unpaired
-from callmend.wire.shape import member, objects_in, string
+from callmend.wire.responses.items import (
+    BUILTINS,
+    INVENTED,
+    NAMED,
+    X_SEARCH_TOOLS,
+    is_invented,
+    is_reference,
+    qualified_name,
+    unpaired,
+)
+from callmend.wire.shape import member, objects_in, schema_in, string, with_text
 
 _TOOL_ITEMS = frozenset(["tool_search_output", "additional_tools", "configuration_update"])
+_FEWEST_TOKENS = 16  # that the API takes as a limit
 _BUILTIN_TOOLS = {name: name for name, _ in BUILTINS.values()} | {"computer_use_preview": "computer"}
 
 
@@ -136,6 +146,9 @@ class ResponsesRequest(Request):
         described = {"type": "function", "name": tool.name, "description": tool.description}
         return described | {"parameters": tool.schema or {"type": "object"}, "strict": False}
 
+    def with_note(self, content: Json, note: str) -> Json:
+        return with_text(content, note, "input_text")
+
     def find_late_tools(self) -> None:
         if self.history.kinds.isdisjoint(_TOOL_ITEMS):
             return
@@ -154,27 +167,56 @@ class ResponsesRequest(Request):
             why = "the upstream would keep the calls that were withheld. Use `previous_response_id`"
             raise unsupported("`conversation` together with tools", why)
         hosted = any(map(_is_hosted_shell, offer.definitions + self.late_tools))
-        self.hosted_shell = hosted and not ("shell" in offer.shown and offer.shown["shell"].kind == "builtin")
+        self._hosted_shell = hosted and not ("shell" in offer.shown and offer.shown["shell"].kind == "builtin")
         self.late_as_given = [dumps(tool) for tool in self.late_tools]  # before the policy rewrites them
         super().accept(offer)
 
     def read_constraints(self) -> ReplyConstraints:
+        if member(self.value("prompt_cache_options"), "prewarm") is True or self.value("generate") is False:
+            return ReplyConstraints()  # it only fills the cache, and gets no output
         choice = self.value("tool_choice")
-        allowed, forced = frozenset[str]() if choice == "none" else None, choice == "required"
+        allowed = frozenset[str]() if choice == "none" else None
+        forced = choice == "required"
         if member(choice, "type") == "allowed_tools":
             allowed = frozenset(name for tool in objects_in(choice.get("tools")) for name in self._meant(_chosen(tool)))
             forced = choice.get("mode") == "required"
         elif member(choice, "type") in ("function", "custom"):
-            allowed, forced = self._meant(_chosen(choice)) or self.named(_chosen(choice)), True
+            allowed = self._meant(_chosen(choice)) or self.named(_chosen(choice))
+            forced = True
         elif isinstance(choice, dict) and _chosen(choice) in self.offer.shown:
-            allowed, forced = self.named(_chosen(choice)), True
-        json_output = member(self.value("text"), "format", "type") in ("json_object", "json_schema")
+            allowed = self.named(_chosen(choice))
+            forced = True
+        output = member(self.value("text"), "format")
+        json_output = member(output, "type") in ("json_object", "json_schema")
+        schema = schema_in(output) if member(output, "type") == "json_schema" else None
         parallel = self.get("parallel_tool_calls", bool) is not False
-        return ReplyConstraints(allowed, forced and bool(self.offer.shown), parallel, json_output)
+        return ReplyConstraints(allowed, forced and bool(self.offer.shown), parallel, json_output, schema)
 
-    def release_choice(self) -> None:
+    def free_choice(self) -> JsonObject:
         choice = self.value("tool_choice")
-        self.changes["tool_choice"] = choice | {"mode": "auto"} if member(choice, "type") == "allowed_tools" else "auto"
+        if member(choice, "type") == "allowed_tools":
+            return {"tool_choice": choice | {"mode": "auto"}}
+        return {"tool_choice": "auto"}
+
+    def answer_format(self, schema: JsonObject | None) -> JsonObject:
+        text = self.get("text", dict) or {}
+        text.pop("format", None)
+        if schema is not None:
+            text["format"] = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
+        return {"text": text or None}
+
+    def limited_to(self, tokens: int) -> JsonObject:
+        return super().limited_to(max(tokens, _FEWEST_TOKENS))
+
+    def runs_upstream(self, item: JsonObject) -> bool:
+        """Whether the provider has itself run an item that would be a call for the client in another request."""
+        kind = item.get("type")
+        if kind == "shell_call":
+            return self._hosted_shell and member(item, "environment", "type") != "local"
+        if kind == "custom_tool_call" and string(item.get("name")) in X_SEARCH_TOOLS:
+            searches_x = any(tool.get("type") == "x_search" for tool in self.offer.definitions)
+            return searches_x and self.offer.rulebook.toolbox.resolve(item["name"]) is None
+        return False
 
     def _meant(self, name: str) -> frozenset[str]:
         """`tool_choice` may name a tool without its namespace, or a whole namespace."""

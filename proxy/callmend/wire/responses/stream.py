@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from callmend.jsontext import Json, JsonObject
-from callmend.repair.text import Scanner
-from callmend.wire.errors import ApiError, cut_short, reported
+from callmend.wire.errors import ApiError, cut_short
 from callmend.wire.parts import Kind, Part, PartStream
 from callmend.wire.responses.items import NAMED
 from callmend.wire.shape import an_object, objects, objects_in, string
 from callmend.wire.sse import frame
-from callmend.wire.stream import Event
+from callmend.wire.stream import Event, error_event
+from callmend.wire.text import TextFilter
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _ARGUMENT_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
@@ -20,11 +20,11 @@ _CONTENT_PREFIXES = ("response.output_text", "response.content_part", "response.
 class ResponsesStream(PartStream):
     def __init__(
         self,
-        new_scanner: Callable[[], Scanner | None],
+        new_filter: Callable[[], TextFilter],
         kind_of: Callable[[JsonObject], Kind],
         as_asked: Callable[[JsonObject], JsonObject],
     ) -> None:
-        super().__init__(new_scanner)
+        super().__init__(new_filter)
         self.output: list[JsonObject] = []  # as the client has it
         self.head: JsonObject = {}
         self._kind_of, self._as_asked = kind_of, as_asked
@@ -41,7 +41,7 @@ class ResponsesStream(PartStream):
         value = event.value
         kind = string(value.get("type")) or name.decode(errors="replace")
         if kind == "error" or (value.get("error") and not kind.startswith("response.")):
-            raise reported(value.get("error") or {key: value.get(key) for key in ("code", "message", "param")})
+            raise error_event(value)
         if not kind.isprintable():
             return
         if value.get("type") != kind:
