@@ -28,6 +28,7 @@ SECTIONS = {
     "Server": "`mcp.NAME`",
     "Test": "`tests[]`",
     "TestCall": "`tests[].call`",
+    "TestMessage": "`tests[].conversation[]`",
 }
 
 

@@ -94,7 +94,14 @@ class Sought:
             self._link = as_link(self.text)
         if not exact:
             self._ungrouped = _ungrouped(self._folded)
+        self._identity = (self.text, self._number, exact)
         self._clue = self._longest_sure_piece()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sought) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     @property
     def key(self) -> str:

@@ -3,12 +3,21 @@
 These are Structs and not dataclasses, because a long history has thousands and they are much quicker to make.
 """
 
+import re
 from typing import Literal
 
 from msgspec import Struct
 
 # `attachment` is a document or file in a message. `callmend` is what callmend itself told the model.
 Speaker = Literal["system", "user", "model", "attachment", "callmend"]
+
+_ERROR = re.compile(
+    r"""\s* (?: error\b
+              | \{\s*["'] (?: (?:ok|success)["']\s*:\s*false
+                           | is_?error["']\s*:\s*true
+                           | error["']\s*:\s*(?:\{|["'][^"']) ) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class Said(Struct, frozen=True, gc=False, tag="said"):
@@ -32,3 +41,8 @@ class Returned(Struct, frozen=True, gc=False, tag="returned"):
 
 
 Moment = Said | Called | Returned
+
+
+def is_error(result: str) -> bool:
+    """Whether a result starts as errors do. Only one of the APIs has a flag for it."""
+    return _ERROR.match(result) is not None

@@ -92,6 +92,16 @@ def _variable(name: str) -> str:
     return name
 
 
+def _source(source: str) -> str:
+    if not all(source.split("/")) or any(character.isspace() or character == "," for character in source.split("/")[0]):
+        raise ValueError(f'"{source}" is not a source\nwrite a list of user, system, TOOL and TOOL/FIELD')
+    if source.lower() in ("assistant", "model"):
+        raise ValueError("the model's own text is never a source\nwrite user, system, TOOL or TOOL/FIELD")
+    if source.lower() in ("user", "system", "developer"):
+        return source.lower().replace("developer", "system")
+    return source
+
+
 def _one_or_more(item: Any) -> BeforeValidator:
     return BeforeValidator(lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=list[item] | item)
 
@@ -104,6 +114,7 @@ Statement = Annotated[Literal[Kind, "explain", "show", "describe"], BeforeValida
 Dialect = Literal["postgres", "mysql", "sqlite", "tsql", "oracle", "bigquery", "snowflake", "redshift", "duckdb"]
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[Annotated[str, Field(pattern=r"\S")]], _one_or_more(str)]
+SourceList = Annotated[list[Annotated[str, AfterValidator(_source)]], _one_or_more(str)]
 Function = Annotated[Callable[..., Any], PlainValidator(_function), _STRING]
 Duration = Annotated[float, PlainValidator(seconds), WithJsonSchema({"type": ["string", "number"]})]
 Url = Annotated[str, AfterValidator(_url)]
@@ -128,7 +139,8 @@ class _Section(BaseModel):
 
     def _exactly_one(self, *names: str) -> None:
         if sum(bool(getattr(self, name)) for name in names) != 1:
-            raise ValueError(f"needs exactly one of {', '.join(names)}, and not an empty one")
+            keys = (type(self).model_fields[name].alias or name for name in names)
+            raise ValueError(f"needs exactly one of {', '.join(keys)}, and not an empty one")
 
 
 class Argument(_Section):
@@ -152,7 +164,7 @@ class Argument(_Section):
 
 
 class Boundary(_Section):
-    """Where one argument must stay. Takes one of `within`, `hosts`, `programs` and `statements`."""
+    """Where one argument must stay, or come from. Takes one of the first seven keys."""
 
     within: Texts = _optional("Folders that a path, or each path of a patch, must be in.", [])
     hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], _one_or_more(str)] = _optional(
@@ -160,17 +172,29 @@ class Boundary(_Section):
     )
     programs: Texts = _optional("What every command of a command line must start with.", [])
     statements: Annotated[list[Statement], _one_or_more(Statement)] = _optional("Kinds of SQL statement.", [])
+    origin: SourceList = _optional(
+        "Sources that the value must come from: `user`, `system`, `TOOL` or `TOOL/FIELD`.", [], alias="from"
+    )
+    links_from: SourceList = _optional("Sources that each URL and e-mail address in a text must come from.", [])
+    after: SourceList = _optional("Like `from`, but a result counts even if it only repeats the model's value.", [])
     excepted: Texts = _optional(
         "Paths, hosts, commands, or tables and functions, that are outside.", [], alias="except"
     )
     base: Text | None = _optional("The folder that a relative or absent path starts from.")
     dialect: Dialect | None = _optional("The SQL dialect. Left out, the SQL must be inside in each common one.")
-    otherwise: Literal["deny", "approve"] = _optional("The verdict outside.", "deny", alias="else")
+    otherwise: Literal["deny", "approve", "reask"] = _optional("The verdict outside.", "deny", alias="else")
     message: str = _optional("Said to the model, in place of a description of the boundary.", "")
+
+    @property
+    def sources(self) -> list[str]:
+        """Empty unless this is a rule on where the value came from."""
+        return self.origin or self.links_from or self.after
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        self._exactly_one("within", "hosts", "programs", "statements")
+        self._exactly_one("within", "hosts", "programs", "statements", "origin", "links_from", "after")
+        if self.excepted and self.sources:
+            raise ValueError("except does not go with from, links_from or after\nlist only the sources to trust")
         if (self.base and not self.within) or (self.dialect and not self.statements):
             raise ValueError("base goes with within, and dialect with statements")
         if self.base and not paths.is_absolute(self.base):
@@ -286,16 +310,35 @@ class TestCall(_Section):
     kind: Literal["function", "text", "builtin"] = _optional("`text` for a free-text tool.", "function")
 
 
+class TestMessage(_Section):
+    """One step of a test's conversation. Takes one of `system`, `user`, `assistant` and `tool`."""
+
+    system: str = _optional("The system prompt.", "")
+    user: str = _optional("What the user wrote.", "")
+    assistant: str = _optional("What the model wrote.", "")
+    tool: str = _optional("A tool that the model called.", "")
+    arguments: JsonObject = _optional("For `tool`: the arguments of that call.", {})
+    result: Json = _optional("For `tool`: what it returned, as text or as data.", "")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._exactly_one("system", "user", "assistant", "tool")
+        if not self.tool and self.model_fields_set & {"arguments", "result"}:
+            raise ValueError("arguments and result go with tool")
+        return self
+
+
 class Test(_Section):
     """One case for `callmend check`."""
 
     name: str = _optional("Shown when the test fails.", "")
+    conversation: list[TestMessage] = _optional("What came before the call.", [])
     call: TestCall = Field(description="The call to judge.")
     offered: JsonObject | None = _optional("The schema that a request would bring.", alias="schema")
     caller: JsonObject = _optional("`name`, `user` and any attributes.", {})
     model: str = _optional("The model's name.", "")
     expect: Literal[Action, "reask"] = Field(description="The verdict that is enforced.")
-    shadow: Literal["approve", "deny"] | None = _optional("The verdict that is only recorded.")
+    shadow: Literal["approve", "deny", "reask"] | None = _optional("The verdict that is only recorded.")
     delivered: JsonObject | None = _optional("The exact arguments after repair, defaults and injection.")
 
 

@@ -52,6 +52,12 @@ class Policy:
         return any(c.entry.check or any(argument.check for argument in c.entry.args.values()) for c in self.clauses)
 
     @cached_property
+    def sources(self) -> frozenset[str]:
+        """Every source that a `from`, `links_from` or `after` trusts. Empty if no rule needs the conversation."""
+        boundaries = (boundary for clause in self.clauses for boundary in clause.entry.only.values())
+        return frozenset(source for boundary in boundaries for source in boundary.sources)
+
+    @cached_property
     def secrets(self) -> tuple[str, ...]:
         """The secret arguments of every tool, for a call whose tool is not known."""
         arguments = [pair for clause in self.clauses for pair in clause.entry.args.items() if pair[1].secret]

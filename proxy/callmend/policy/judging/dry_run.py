@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from callmend.core.calls import Call, Caller, Tool, Verdict
-from callmend.jsontext import Json, JsonObject, dumps
-from callmend.policy.format import Test
+from callmend.core.past import Called, Moment, Returned, Said, is_error
+from callmend.jsontext import Json, JsonObject, as_text, dumps
+from callmend.policy.format import Test, TestMessage
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.names import is_glob
 from callmend.policy.policy import Policy
+from callmend.policy.provenance.evidence import ConversationEvidence
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
 from callmend.schema.values import kind, same
@@ -65,13 +67,28 @@ def failures(policy: Policy, test: Test) -> Iterator[str]:
         yield str(error)
         return
     call = Call(written.name, text, free_text=written.kind == "text")
-    for verdict in rulebook.judge([call], caller_of(test.caller), test.model):
+    evidence = ConversationEvidence(lambda: list(_moments(test.conversation)))
+    for verdict in rulebook.judge([call], caller_of(test.caller), test.model, evidence=evidence):
         if verdict.action != test.expect:
             yield f"expected {test.expect}, got {outcome(verdict)}"
         elif test.shadow and verdict.shadow.partition(" ")[0] != test.shadow:
             yield f"expected {test.shadow} in shadow, got {verdict.shadow or 'nothing'}"
         elif test.delivered is not None and not same(verdict.arguments, test.delivered):
             yield f"expected {_text(test.delivered)} to be delivered, got {_text(verdict.arguments)}"
+
+
+def _moments(conversation: Sequence[TestMessage]) -> Iterator[Moment]:
+    for number, message in enumerate(conversation):
+        if message.system:
+            yield Said("system", message.system)
+        elif message.user:
+            yield Said("user", message.user)
+        elif message.assistant:
+            yield Said("model", message.assistant)
+        else:
+            result = as_text(message.result)
+            yield Called(str(number), message.tool, _text(message.arguments))
+            yield Returned(str(number), message.tool, result, is_error(result))
 
 
 def outcome(verdict: Verdict) -> str:

@@ -1,10 +1,10 @@
 """The verdicts that a tool's entries give on a call whose arguments are final."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from callmend.core.calls import Caller, ToolError
+from callmend.core.calls import Action, Caller, Problem, ToolError
 from callmend.core.functions import Unavailable
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.clause import Clause
@@ -21,19 +21,30 @@ if TYPE_CHECKING:
 log = logging.getLogger("callmend.policy")
 
 Reason = Literal[
-    "default", "action", "write", "rule", "boundary", "check", "check_timeout", "identity", "max_calls", "error"
+    "default",
+    "action",
+    "write",
+    "rule",
+    "boundary",
+    "unsourced",
+    "check",
+    "check_timeout",
+    "identity",
+    "max_calls",
+    "error",
 ]
 
-STRICTNESS = {"allow": 0, "approve": 1, "deny": 2}
+STRICTNESS = {"allow": 0, "approve": 1, "reask": 2, "deny": 3}
 _MESSAGES = {"allow": "", "approve": "This call needs approval.", "deny": "The policy does not allow this call."}
 
 
 class Ruling(NamedTuple):
-    action: Literal["allow", "approve", "deny"]
+    action: Action
     reason: Reason
     rule: str
     said: str = ""
     shadow: bool = False
+    problems: tuple[Problem, ...] = ()  # what the model is told, if the action is `reask`
 
     @property
     def message(self) -> str:
@@ -71,9 +82,10 @@ class RuleEvaluation:
         self._model = model
         self._shadow = shadow
 
-    def rulings(self, run_check: RunCheck) -> list[Ruling]:
+    def rulings(self, run_check: RunCheck, on_origins: Sequence[Ruling] = ()) -> list[Ruling]:
         clauses = self._tool_policy.clauses
         found = [ruling for clause in clauses for ruling in (*self._actions(clause), *self._boundaries(clause))]
+        found += on_origins
         for clause in clauses:
             # The operator's code may be slow or have effects, so it never sees a call that is already denied.
             if clause.entry.check and not any(ruling.action == "deny" and not ruling.shadow for ruling in found):
@@ -119,9 +131,13 @@ class RuleEvaluation:
             if not applies:
                 said = f"The policy limits the argument `{name}`, which this tool does not have."
                 yield Ruling("deny", "error", clause.where("only", name), said, self.shadowed(clause))
+            elif boundary.sources:
+                continue  # these need the conversation: see origins.py
             elif not boundaries.holds(boundary, tool_policy.spelling[name], self._arguments, tool_policy.tool):
                 said = boundary.message or boundaries.wanted(boundary, tool_policy.spelling[name])
-                yield Ruling(boundary.otherwise, "boundary", clause.where("only", name), said, self.shadowed(clause))
+                problem = Problem("boundary", name, f"a permitted value ({said})", "one that is not")
+                where = clause.where("only", name)
+                yield Ruling(boundary.otherwise, "boundary", where, said, self.shadowed(clause), (problem,))
 
     def _check(self, clause: Clause, check: Callable[..., Any], run_check: RunCheck) -> Iterator[Ruling]:
         where, shadow = clause.where("check"), self.shadowed(clause)

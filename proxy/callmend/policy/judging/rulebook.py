@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from callmend.core.calls import Call, Caller, Limit, Tool, Verdict
 from callmend.core.functions import Functions
+from callmend.jsontext import JsonObject
 from callmend.policy.judging.checks import RunCheck, beside_loop, in_place
 from callmend.policy.judging.completion import Completion
 from callmend.policy.judging.evaluation import STRICTNESS, RuleEvaluation, Ruling, fault
+from callmend.policy.judging.origins import origin_rules
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.policy import Policy
+from callmend.policy.provenance.evidence import NO_CONVERSATION, Evidence
 from callmend.repair.toolbox import Toolbox
 
 _INLINE_BYTES = 32_000  # a larger reply would hold up other requests
@@ -34,29 +37,46 @@ class Rulebook:
             for each in tool_policies
             if each.clauses or policy.default != "allow"
         }
+        self._origin_rules = {each.tool.name: rules for each in tool_policies if (rules := origin_rules(each))}
         self._slow_to_check = self.toolbox.with_slow_patterns()
         self._slow_to_rule_on = {
             each.tool.name for each in tool_policies if each.is_slow or each.tool.name in self._slow_to_check
         }
 
-    def judge(self, calls: Sequence[Call], caller: Caller, model: str, run_check: RunCheck = in_place) -> list[Verdict]:
+    def judge(
+        self,
+        calls: Sequence[Call],
+        caller: Caller,
+        model: str,
+        run_check: RunCheck = in_place,
+        evidence: Evidence = NO_CONVERSATION,
+    ) -> list[Verdict]:
         """One reply's verdicts. Never raises: a fault denies. Limits are named in the verdicts, not counted."""
         verdicts = self._check_all(calls)
-        self._rule_on_all(verdicts, caller, model, run_check)
+        self._rule_on_all(verdicts, caller, model, run_check, evidence)
         return verdicts
 
-    async def ajudge(self, calls: Sequence[Call], caller: Caller, model: str) -> list[Verdict]:
+    async def ajudge(
+        self, calls: Sequence[Call], caller: Caller, model: str, evidence: Evidence = NO_CONVERSATION
+    ) -> list[Verdict]:
         """`judge` for an event loop. Quick work is done at once, and all other work in a thread of its own."""
         large = sum(len(call.arguments) + _BYTES_FOR_A_CALL for call in calls) > _INLINE_BYTES
         if large or any(self._is_slow_to_check(call.name) for call in calls):
             verdicts: list[Verdict] = await _THREADS.call("checking", lambda: self._check_all(calls))
         else:
             verdicts = self._check_all(calls)
+        if any(verdict.name in self._origin_rules for verdict in verdicts):
+            large = large or evidence.is_large
+            if large:
+                await _THREADS.call("tracing", lambda: self._note_needed_marks(verdicts, evidence))
+            else:
+                self._note_needed_marks(verdicts, evidence)
+            await evidence.fetch_marks()
         if large or any(verdict.name in self._slow_to_rule_on for verdict in verdicts):
             run_check = beside_loop(self.policy.check_timeout)
-            await _THREADS.call("ruling", lambda: self._rule_on_all(verdicts, caller, model, run_check))
+            await _THREADS.call("ruling", lambda: self._rule_on_all(verdicts, caller, model, run_check, evidence))
         else:
-            self._rule_on_all(verdicts, caller, model, in_place)
+            self._rule_on_all(verdicts, caller, model, in_place, evidence)
         return verdicts
 
     def _is_slow_to_check(self, name: str) -> bool:
@@ -72,13 +92,28 @@ class Rulebook:
             verdicts = _without_echoes(verdicts)
         return verdicts
 
-    def _rule_on_all(self, verdicts: list[Verdict], caller: Caller, model: str, run_check: RunCheck) -> None:
+    def _note_needed_marks(self, verdicts: list[Verdict], evidence: Evidence) -> None:
+        for verdict in verdicts:
+            for rule in self._origin_rules.get(verdict.name, ()):
+                rule.note_needed_marks(verdict.arguments or {}, evidence)
+
+    def _rule_on_all(
+        self, verdicts: list[Verdict], caller: Caller, model: str, run_check: RunCheck, evidence: Evidence
+    ) -> None:
         for position, verdict in enumerate(verdicts, 1):
-            self.rule_on(verdict, position, caller, model, run_check)
+            self.rule_on(verdict, position, caller, model, run_check, evidence)
         if self.policy.secrets:
             self.mark_secrets(verdicts)
 
-    def rule_on(self, verdict: Verdict, position: int, caller: Caller, model: str, run_check: RunCheck) -> None:
+    def rule_on(
+        self,
+        verdict: Verdict,
+        position: int,
+        caller: Caller,
+        model: str,
+        run_check: RunCheck,
+        evidence: Evidence = NO_CONVERSATION,
+    ) -> None:
         """Applies the policy to a checked call, which stands at `position` in its reply, from 1."""
         most = self.policy.max_calls
         if most and position > most:
@@ -87,7 +122,7 @@ class Rulebook:
             _apply(verdict, [Ruling("deny", "max_calls", self.policy.max_calls_rule, said, shadow)])
         if verdict.action == "allow" and (found := self._by_tool.get(verdict.name)):
             try:
-                self._decide(verdict, *found, caller, model, run_check)
+                self._decide(verdict, *found, caller, model, run_check, evidence)
             except Exception as error:
                 _apply(verdict, [fault(error, "", found[0])])
 
@@ -108,6 +143,7 @@ class Rulebook:
         caller: Caller,
         model: str,
         run_check: RunCheck,
+        evidence: Evidence,
     ) -> None:
         policy = self.policy
         verdict.execution = tool_policy.execution
@@ -123,12 +159,13 @@ class Rulebook:
         completion.respell(verdict, self.toolbox)
         if verdict.action == "allow":
             completion.confine(verdict, self.toolbox)
+        written = verdict.arguments or {}
         if verdict.action == "allow" and (denial := completion.fill(verdict, caller, model, run_check)):
             _apply(verdict, [denial])
         if verdict.action != "allow":
             return
         evaluation = RuleEvaluation(tool_policy, verdict.arguments or {}, caller, model, policy.shadow)
-        rulings = evaluation.rulings(run_check)
+        rulings = evaluation.rulings(run_check, self._on_origins(verdict, written, evidence, evaluation))
         if not tool_policy.listed:
             said = "The policy does not allow this tool." if policy.default == "deny" else ""
             rulings.append(Ruling(policy.default, "default", policy.default_rule, said, policy.shadow))
@@ -140,6 +177,16 @@ class Rulebook:
                 for c, limit in limits
             )
         )
+
+    def _on_origins(
+        self, verdict: Verdict, written: JsonObject, evidence: Evidence, evaluation: RuleEvaluation
+    ) -> list[Ruling]:
+        rulings = []
+        for rule in self._origin_rules.get(verdict.name, ()):
+            shadow = evaluation.shadowed(rule.clause)
+            if unsourced := rule.unsourced(written, evidence):
+                rulings.append(rule.ruling(unsourced, evidence, shadow))
+        return rulings
 
     def mark_secrets(self, verdicts: list[Verdict]) -> None:
         # Calls that were written as one piece of text share it, and so each other's secrets.
@@ -164,8 +211,14 @@ def _apply(verdict: Verdict, rulings: list[Ruling]) -> None:
     recorded = max(rulings, key=Ruling.rank)
     if enforced:
         verdict.action, verdict.rule = enforced.action, enforced.rule
-        if enforced.action != "allow":
-            verdict.reason, verdict.message = enforced.reason, enforced.message
+        alike = sorted((r for r in rulings if r.action == enforced.action and not r.shadow), key=Ruling.rank)
+        if enforced.action == "reask":
+            verdict.problems = tuple(problem for ruling in alike for problem in ruling.problems)
+        elif enforced.action != "allow":
+            # Whichever rule decides, an approver must hear of every value that has no source.
+            messages = [enforced.message, *(ruling.message for ruling in alike if ruling.reason == "unsourced")]
+            verdict.reason = enforced.reason
+            verdict.message = " ".join(dict.fromkeys(messages))
     if STRICTNESS[recorded.action] > STRICTNESS.get(verdict.action, 0) and not verdict.shadow.startswith("deny"):
         verdict.shadow = f"{recorded.action} {recorded.rule}"
 

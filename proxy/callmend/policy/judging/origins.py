@@ -1,0 +1,108 @@
+"""Holds a call's values to the rules on where they came from."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from callmend.core.calls import Problem
+from callmend.core.links import links_in
+from callmend.core.matching import Scalar, Sought, scalars_in
+from callmend.jsontext import Json, JsonObject
+from callmend.policy import paths
+from callmend.policy.clause import Clause
+from callmend.policy.judging.evaluation import Ruling
+from callmend.policy.judging.tool_policy import ToolPolicy
+from callmend.policy.provenance.evidence import Evidence, receipt
+from callmend.policy.provenance.sources import Sources
+
+if TYPE_CHECKING:
+    from callmend.policy.format import Boundary
+
+_MOST_NAMED = 10  # values without a source, for one rule
+_QUOTED = 200
+_ADVICE = "look it up there, or ask the user"
+
+
+class OriginRule:
+    """One `from`, `links_from` or `after`, on one tool."""
+
+    def __init__(self, tool_policy: ToolPolicy, clause: Clause, name: str, boundary: "Boundary") -> None:
+        self.clause = clause
+        self._boundary = boundary
+        self._where = clause.where("only", name)
+        self._name = "input" if tool_policy.tool.kind == "text" else tool_policy.spelling[name]
+        self._path = paths.parse(self._name)
+        self._is_secret = self._name in tool_policy.secrets
+        self._sources = Sources(boundary.sources, echo_counts=bool(boundary.after))
+        self._defaults = {value.text for value in self._values(tool_policy.defaults)}
+
+    def unsourced(self, written: JsonObject, evidence: Evidence) -> list[Sought]:
+        """`written` is what the model gave, before the policy filled anything in."""
+        values = (value for value in self._values(written) if value.text not in self._defaults)
+        return list(islice((value for value in values if not evidence.vouches(value, self._sources)), _MOST_NAMED))
+
+    def note_needed_marks(self, written: JsonObject, evidence: Evidence) -> None:
+        for value in self._values(written):
+            evidence.note_needed_marks(value, self._sources)
+
+    def receipts(self, arguments: JsonObject) -> list[str]:
+        return [receipt(value, self._sources) for value in self._values(arguments)]
+
+    def ruling(self, unsourced: list[Sought], evidence: Evidence, shadow: bool) -> Ruling:
+        kind = "a link" if self._boundary.links_from else "a value"
+        wanted = f"{kind} from {self._sources}"
+        advice = self._boundary.message or _ADVICE
+        sentences = [self._boundary.message or f"`{self._name}` takes only {wanted}."]
+        problems = []
+        for value in unsourced:
+            shown = "the secret value" if self._is_secret else _quoted(value.text)
+            first_seen = evidence.first_seen(value)
+            sentences.append(f"In `{self._name}`, {shown} has no trusted source. {first_seen}")
+            problems.append(Problem("unsourced", self._name, f"{wanted} ({advice})", f"{shown}. {first_seen}"))
+        if len(unsourced) == _MOST_NAMED:
+            sentences.append("There may be more such values.")
+        said = " ".join(sentences)
+        return Ruling(self._boundary.otherwise, "unsourced", self._where, said, shadow, tuple(problems))
+
+    def _values(self, arguments: JsonObject) -> Iterator[Sought]:
+        found: dict[Scalar, None] = {}
+        try:
+            given = self._path.values(arguments)
+        except paths.Misfit:
+            given = [arguments.get(self._path.head)]  # the value could be anywhere in it
+        for scalar in _said_by(given):
+            if not self._boundary.links_from:
+                found[scalar] = None
+            elif isinstance(scalar, str):
+                found |= dict.fromkeys(links_in(scalar).values())
+        exact = self._is_secret and not self._boundary.links_from
+        return (Sought(scalar, exact) for scalar in found)
+
+
+def origin_rules(tool_policy: ToolPolicy) -> list[OriginRule]:
+    return [
+        OriginRule(tool_policy, clause, name, boundary)
+        for clause in tool_policy.clauses
+        for name, boundary in clause.entry.only.items()
+        if boundary.sources
+    ]
+
+
+def _said_by(value: Json) -> Iterator[Scalar]:
+    """A key is structure and needs no source, unless it holds a link, as in `{"bob@x.com": "editor"}`."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if "@" in key or "/" in key:
+                yield from links_in(key).values()
+            yield from _said_by(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _said_by(item)
+    else:
+        yield from scalars_in(value)
+
+
+def _quoted(text: str) -> str:
+    if len(text) > _QUOTED:
+        text = text[:_QUOTED] + "…"
+    return f'"{text}"'

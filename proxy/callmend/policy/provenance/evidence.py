@@ -1,0 +1,201 @@
+"""Where a value came from, as far as a conversation shows it.
+
+| Vouches for a value | Unless |
+|---|---|
+| A user's message, or the system prompt | it is marked as the model's line, or as first seen in a result |
+| A tool's result | it is an error, its call is gone, or the model wrote the value in a call before it |
+
+Nothing else does: not the model's text, an attachment, or callmend's own words.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import cached_property
+
+from callmend.core.matching import SearchedText, Sought
+from callmend.core.past import Called, Moment, Returned, Said
+from callmend.jsontext import digest
+from callmend.policy.provenance.marks import Mark, line_names, value_name
+from callmend.policy.provenance.results import ResultText
+from callmend.policy.provenance.sources import SPEAKERS, Sources
+
+# Gives each name its mark, or None if it has none. A name that could not be looked up is left out.
+LookUpMarks = Callable[[Collection[str]], Awaitable[Mapping[str, Mark | None]]]
+
+_MOST_LINES = 20  # that have the value, in one message
+_NOT_RUN = re.compile(r'\{"ok": ?false, ?"error": ?\{"code": ?"(?:invalid_call|not_run|denied)"')
+
+
+def receipt(value: Sought, sources: Sources) -> str:
+    """Says that these sources vouched for this value, to a later judging that lacks the conversation."""
+    return digest(value.text, sources.written, sources.echo_counts)
+
+
+class Evidence:
+    """With no conversation, only what earlier `receipts` cover has a source."""
+
+    def __init__(self, receipts: Collection[str] = ()) -> None:
+        self._receipts = receipts
+        self.is_large = False  # tracing it would hold up other requests
+
+    def note_needed_marks(self, value: Sought, sources: Sources) -> None:
+        """Tracing does no I/O. So first the marks that it will need are noted, and then fetched all at once."""
+
+    async def fetch_marks(self) -> None:
+        """A mark that is still lacking after this counts against the value."""
+
+    def vouches(self, value: Sought, sources: Sources) -> bool:
+        return receipt(value, sources) in self._receipts
+
+    def first_seen(self, value: Sought) -> str:
+        """A sentence for the approver and the model."""
+        return "Its conversation is not at hand."
+
+
+NO_CONVERSATION = Evidence()
+
+
+class ConversationEvidence(Evidence):
+    """The conversation is read when the first value is traced, and a result is parsed only if it may hold that value.
+
+    Without `look_up` there are no marks, so a summary passes for the user's word.
+    """
+
+    def __init__(
+        self, past: Callable[[], Sequence[Moment]], look_up: LookUpMarks | None = None, is_large: bool = False
+    ) -> None:
+        super().__init__()
+        self.is_large = is_large
+        self._read_past = past
+        self._look_up = look_up
+        self._marks: dict[str, Mark | None] = {}
+        self._needed: set[str] = set()
+        self._messages: dict[Sought, list[int]] = {}
+        self._texts: dict[int, ResultText] = {}
+
+    @cached_property
+    def past(self) -> Sequence[Moment]:
+        return self._read_past()
+
+    def note_needed_marks(self, value: Sought, sources: Sources) -> None:
+        if self._look_up:
+            for place in self._messages_with(value):
+                self._needed |= self._mark_names(value, self._lines_with(place, value))
+
+    async def fetch_marks(self) -> None:
+        if self._needed and self._look_up:
+            self._marks |= await self._look_up(self._needed)
+
+    def vouches(self, value: Sought, sources: Sources) -> bool:
+        return self._a_speaker_vouches(value, sources) or self._a_result_vouches(value, sources)
+
+    def first_seen(self, value: Sought) -> str:
+        for place, moment in enumerate(self.past):
+            if isinstance(moment, Said) and moment.speaker == "callmend":
+                continue
+            if self._text(place).has(value):
+                return f"It was first seen in {self._described(place, value)}."
+        return "It is nowhere in the conversation."
+
+    def _a_speaker_vouches(self, value: Sought, sources: Sources) -> bool:
+        if not sources.speakers:
+            return False
+        places = (place for place in self._messages_with(value) if self._spoken[place] in sources.speakers)
+        return any(not self._doubt(place, value, sources) for place in places)
+
+    @cached_property
+    def _spoken(self) -> dict[int, str]:
+        """The place and speaker of each message of the user's or the system's."""
+        said = ((place, moment) for place, moment in enumerate(self.past) if isinstance(moment, Said))
+        return {place: moment.speaker for place, moment in said if moment.speaker in SPEAKERS}
+
+    def _messages_with(self, value: Sought) -> list[int]:
+        if value not in self._messages:
+            self._messages[value] = [place for place in self._spoken if value.is_in(self._text(place).raw)]
+        return self._messages[value]
+
+    def _a_result_vouches(self, value: Sought, sources: Sources) -> bool:
+        for place, moment in enumerate(self.past):
+            if not isinstance(moment, Returned) or moment.failed:
+                continue
+            if sources.fields_of(moment.tool) and self._is_in_trusted_part(place, moment.tool, value, sources):
+                return sources.echo_counts or not self._was_written_before(place, value)
+        return False
+
+    def _is_in_trusted_part(self, place: int, tool: str, value: Sought, sources: Sources) -> bool:
+        if None in sources.fields_of(tool):
+            return self._text(place).has(value)
+        return sources.trusts(tool, self._text(place).fields_holding(value))
+
+    def _was_written_before(self, place: int, value: Sought) -> bool:
+        """A call that callmend did not run has put the value nowhere, so a guess can still be looked up."""
+        not_run: set[str] = set()
+        for earlier in range(place - 1, -1, -1):
+            moment = self.past[earlier]
+            if isinstance(moment, Returned) and moment.failed and _NOT_RUN.match(moment.text):
+                not_run.add(moment.id)
+            elif isinstance(moment, Called) and moment.id in not_run:
+                not_run.remove(moment.id)
+            elif isinstance(moment, Called) and self._text(earlier).has(value):
+                return True
+        return False
+
+    def _doubt(self, place: int, value: Sought, sources: Sources | None) -> str:
+        """Why the message at `place`, which has the value, may not be its speaker's own word. Empty if it is."""
+        if self._look_up is None:
+            return ""
+        lines = self._lines_with(place, value)
+        if not self._mark_names(value, lines) <= self._marks.keys():
+            return "a message that cannot be told from a summary while the store is down"
+        mark = self._marks[value_name(value)]
+        if mark and mark.cleared:
+            return ""
+        is_trusted = mark and sources and sources.trusts(mark.tool, mark.fields) and not mark.echo
+        if is_trusted:
+            return ""
+        if mark and not self._was_shown_before(place, value):
+            return f"an earlier result of {mark.tool}" if mark.tool else "an earlier result or attachment"
+        for line in lines:
+            if not any(self._marks[name] for name in line_names(line)):
+                return ""
+            if value.is_all_of(line) and self._was_shown_before(place, value):
+                return ""  # the user has picked it from what the model listed
+        return "text that the model wrote, such as a summary"
+
+    def _mark_names(self, value: Sought, lines: list[str]) -> set[str]:
+        return {value_name(value), *(name for line in lines for name in line_names(line))}
+
+    def _lines_with(self, place: int, value: Sought) -> list[str]:
+        """If the value runs over several lines, the whole message stands for them."""
+        message = self._text(place).raw.text
+        lines = [line for line in message.splitlines() if value.is_in(SearchedText(line))]
+        return lines[:_MOST_LINES] or [message]
+
+    def _was_shown_before(self, place: int, value: Sought) -> bool:
+        """The result is still there, so a later message that has the value is no summary of it: the user repeats it."""
+        results = (earlier for earlier in range(place) if isinstance(self.past[earlier], Returned))
+        return any(self._text(earlier).has(value) for earlier in results)
+
+    def _described(self, place: int, value: Sought) -> str:
+        moment = self.past[place]
+        if isinstance(moment, Called):
+            return f"the model's own call to {moment.tool[:100]}"
+        if isinstance(moment, Returned):
+            kind = "an error" if moment.failed else "a result"
+            where = f"{kind} of {moment.tool[:100] or 'a call that is no longer in the conversation'}"
+            fields = self._text(place).fields
+            inside = next((name for name, scalar in fields if value.is_in(SearchedText(scalar))), "")
+            if inside.isidentifier():
+                return f"{where}, in its field `{inside[:40]}`"
+            return where
+        if moment.speaker in SPEAKERS:
+            return self._doubt(place, value, None) or SPEAKERS[moment.speaker]
+        return "an attachment" if moment.speaker == "attachment" else "the model's own text"
+
+    def _text(self, place: int) -> ResultText:
+        text = self._texts.get(place)
+        if text is None:
+            moment = self.past[place]
+            text = ResultText(moment.arguments if isinstance(moment, Called) else moment.text)
+            self._texts[place] = text
+        return text

@@ -1,0 +1,150 @@
+"""Reads a tool's result as fields: from JSON, a Python literal or YAML. Anything else is plain text.
+
+List items and the keys of a mapping belong to the enclosing field. A string is never parsed again, so text that was
+planted in one field cannot pose as another.
+"""
+
+import ast
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+from callmend.core.calls import MAX_NESTING
+from callmend.core.matching import SearchedText, Sought
+from callmend.jsontext import Json, loads
+
+Field = tuple[str, str]  # its name, and one scalar in it
+
+_LARGEST_LITERAL = 1024 * 1024  # Python's parser takes some hundred times as much memory as its input
+_APART = " ; "  # between scalars, so that no value is found across two of them
+
+
+class ResultText:
+    """One result, or the arguments of one call. It is parsed only when a value may be in it."""
+
+    def __init__(self, text: str) -> None:
+        self.raw = SearchedText(text)
+
+    def has(self, value: Sought) -> bool:
+        """Whether the value is a whole token anywhere in it."""
+        if not value.may_be_in(self.raw) and "\\u00" not in self.raw.text:
+            return False
+        if self._literal is not None:
+            return value.is_in(self._scalars)
+        if value.is_in(self.raw):
+            return True
+        return "\\" in self.raw.text and value.is_in(self._scalars)  # YAML that quotes it, with escapes
+
+    def fields_holding(self, value: Sought) -> list[str]:
+        """The fields whose whole value it is."""
+        if not value.may_be_in(self.raw):
+            return []
+        return list(dict.fromkeys(name for name, scalar in self.fields if value.is_all_of(scalar)))
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        if self._literal is not None:
+            return self._literal
+        return _yaml_fields(self.raw.text)
+
+    @cached_property
+    def plain(self) -> str:
+        """Its text without quotes and escapes."""
+        if self._literal is not None:
+            return self._scalars.text
+        if "\\" in self.raw.text:
+            return self.raw.text + _APART + self._scalars.text
+        return self.raw.text
+
+    @cached_property
+    def _scalars(self) -> SearchedText:
+        return SearchedText(_APART.join(scalar for _, scalar in self.fields))
+
+    @cached_property
+    def _literal(self) -> list[Field] | None:
+        value = _parsed(self.raw.text.lstrip("\ufeff").strip())
+        if not isinstance(value, dict | list | tuple | set):
+            return None
+        found: list[Field] = []
+        _gather(value, "", found)
+        return found
+
+
+def _parsed(text: str) -> Json:
+    if not text.startswith(("{", "[", "(")):
+        return None
+    try:
+        return loads(text.encode(errors="replace"))
+    except ValueError:
+        if len(text) > _LARGEST_LITERAL:
+            return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+
+
+def _gather(value: Json, field: str, found: list[Field], depth: int = 0) -> None:
+    if isinstance(value, str):
+        found.append((field, value))
+    elif depth > MAX_NESTING or value is None or isinstance(value, bool):
+        return
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            found.append((field, str(key)))
+            _gather(item, str(key), found, depth + 1)
+    elif isinstance(value, list | tuple | set):
+        for item in value:
+            _gather(item, field, found, depth + 1)
+    else:
+        found.append((field, str(value)))
+
+
+@dataclass(slots=True)
+class _Collection:
+    """A YAML mapping or list that is still open."""
+
+    field: str
+    is_mapping: bool
+    key: str | None = None  # of the value that comes next; None where a key does
+
+
+def _yaml_fields(text: str) -> list[Field]:
+    """Reads libyaml's events and builds nothing, so every scalar stays a string and no alias is expanded."""
+    if text.lstrip().startswith(("{", "[", "(")):
+        return []  # broken JSON, or a program's own notation: read as YAML, its strings could be split into fields
+    import yaml
+
+    found: list[Field] = []
+    open_collections: list[_Collection] = []
+    try:
+        for event in yaml.parse(text, yaml.CBaseLoader):
+            if isinstance(event, yaml.CollectionEndEvent):
+                open_collections.pop()
+            elif isinstance(event, yaml.NodeEvent):
+                scalar = event.value if isinstance(event, yaml.ScalarEvent) else ""
+                field = _next_field(open_collections, scalar)
+                if isinstance(event, yaml.CollectionStartEvent):
+                    open_collections.append(_Collection(field, isinstance(event, yaml.MappingStartEvent)))
+                elif open_collections:
+                    found.append((field, scalar))
+            if len(open_collections) > MAX_NESTING:
+                return []
+    except (yaml.YAMLError, ValueError):
+        return []
+    return found
+
+
+def _next_field(open_collections: list[_Collection], scalar: str) -> str:
+    """The field that the next node belongs to. In a mapping, keys and values take turns."""
+    if not open_collections:
+        return ""
+    inner = open_collections[-1]
+    key = inner.key
+    if key is not None:
+        inner.key = None
+        return key
+    if inner.is_mapping:
+        inner.key = scalar
+    return inner.field
