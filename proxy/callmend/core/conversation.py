@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from callmend.core.calls import Call, Result
+from callmend.core.past import Moment
 from callmend.jsontext import JsonObject
 
 # `unless_json` lets text flow that starts as a JSON object or array, and holds any other.
@@ -110,6 +111,9 @@ class Conversation(Protocol):
 
     def keep_as_text(self) -> Reply:
         """The latest reply again, with the calls that were found in its text left there, byte for byte."""
+
+    def past(self) -> Sequence[Moment]:
+        """All that the model was shown before the latest reply. Each call reads the whole history anew."""
 
     def new_call_id(self, name: str) -> str: ...
 

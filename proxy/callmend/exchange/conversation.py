@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
 from callmend.core.conversation import Ask, AskRefused, Reply, ReplyConstraints
+from callmend.core.past import Moment
 from callmend.exchange.client import Downstream
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.upstream import Incoming, Outgoing, Upstream
@@ -16,6 +17,7 @@ from callmend.upstream.keys import KEY_HEADERS
 from callmend.wire.codec import Codec, Draft
 from callmend.wire.errors import ApiError, Headers, bad_upstream, over_limit, reported
 from callmend.wire.faults import Fault, model_fault
+from callmend.wire.past import past_of
 from callmend.wire.shape import an_object
 from callmend.wire.sse import Decoder
 
@@ -55,6 +57,9 @@ class Exchange:
     def constraints(self) -> ReplyConstraints:
         constraints: ReplyConstraints = self._codec.request.constraints
         return constraints
+
+    def past(self) -> Sequence[Moment]:
+        return past_of(self._codec.request, self._codec.hidden)
 
     def new_call_id(self, name: str) -> str:
         return self._codec.new_call_id(name)

@@ -1,0 +1,168 @@
+"""Reads the history of any of the three APIs as neutral moments.
+
+A block is classified by what it is, and not by its message's role: a result or a document in a user's message is not
+the user's word. callmend's own notes are known by their role, which no text can forge. Where a note has to be a
+user's message it starts with "[Not from the user]", so text that imitates one can only lose trust.
+"""
+
+import re
+from collections.abc import Iterable
+
+from callmend.core.past import Called, Moment, Returned, Said, Speaker, is_error
+from callmend.jsontext import Json, JsonObject, as_text
+from callmend.wire.request import Request
+from callmend.wire.responses.items import BUILTINS, NAMED, qualified_name
+from callmend.wire.shape import NOTE, argument_text, member, objects_in, parsed_object, string
+
+_SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "user": "user", "assistant": "model"}
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+_NOT_FROM_THE_USER = "[Not from the user]"
+_NEWS = re.compile(r"\[Not from the user\] Your pending call to (\S+) \((\S*)\) now has this tool result: (.+)")
+_SUCCESS = '{"ok":true,"data":'
+
+
+def past_of(request: Request, hidden: Iterable[JsonObject] = (), start: int = 0) -> list[Moment]:
+    """The request's instructions, its history from item `start` on, and then the turn's `hidden` items."""
+    reader = _Reader()
+    for field in ("system", "instructions"):
+        reader.read_content(request.value(field), "system")
+    reader.read(request.history.items[start:])
+    reader.read(hidden)
+    return reader.moments
+
+
+def moments_in(items: Iterable[JsonObject]) -> list[Moment]:
+    reader = _Reader()
+    reader.read(items)
+    return reader.moments
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.moments: list[Moment] = []
+        self._tools: dict[str, str] = {}  # by the id of the latest call that had it; some servers reuse ids
+
+    def read(self, items: Iterable[JsonObject]) -> None:
+        for item in items:
+            role = string(item.get("role"))
+            if role == "tool":
+                self._result(item.get("tool_call_id"), item.get("content"))
+            elif role == "function":
+                self._result("", item.get("content"))
+            elif role == NOTE:
+                self._note(string(item.get("content")))
+            elif role:
+                self.read_content(item.get("content"), _SPEAKERS.get(role, "attachment"))
+                if role == "assistant":
+                    self._chat_calls(item)
+            else:
+                self._responses_item(item)
+
+    def read_content(self, content: Json, speaker: Speaker) -> None:
+        if isinstance(content, str):
+            self._say(speaker, content)
+        elif content:
+            for block in objects_in(content):
+                self._block(block, speaker)
+
+    def _block(self, block: JsonObject, speaker: Speaker) -> None:
+        kind = string(block.get("type"))
+        if kind in _TEXT_BLOCKS:
+            self._say(speaker, string(block.get("text")))
+        elif kind.endswith("tool_use"):
+            self._call(block.get("id"), string(block.get("name")), block.get("input"))
+        elif kind.endswith("tool_result"):
+            failed = bool(block.get("is_error")) or string(member(block, "content", "type")).endswith("error")
+            self._result(block.get("tool_use_id"), block.get("content"), failed)
+        elif kind == "compaction":
+            self._say("model", string(block.get("content")))
+        elif speaker != "model":
+            self._say("attachment", _attached_text(block))
+
+    def _chat_calls(self, message: JsonObject) -> None:
+        for call in objects_in(message.get("tool_calls")):
+            if isinstance(function := call.get("function"), dict):
+                self._call(call.get("id"), string(function.get("name")), function.get("arguments"))
+            elif isinstance(custom := call.get("custom"), dict):
+                self._call(call.get("id"), string(custom.get("name")), custom.get("input"))
+        if isinstance(legacy := message.get("function_call"), dict):
+            self._call("", string(legacy.get("name")), legacy.get("arguments"))
+
+    def _responses_item(self, item: JsonObject) -> None:
+        kind = string(item.get("type"))
+        failed = item.get("status") in ("failed", "incomplete") or bool(item.get("error"))
+        if kind in NAMED:
+            name = qualified_name(item)
+            if item.get("namespace") == item.get("name"):
+                name = string(item.get("name"))  # a deferred tool is its own namespace
+            self._call(item.get("call_id"), name, item.get(NAMED[kind]))
+        elif kind in BUILTINS:
+            tool, field = BUILTINS[kind]
+            self._call(item.get("call_id"), tool, item.get(field))
+        elif kind == "mcp_call":
+            self._call(item.get("id"), string(item.get("name")), item.get("arguments"))
+            self._result(item.get("id"), item.get("output"), failed)
+        elif kind == "file_search_call":
+            self._call(item.get("id"), "file_search", item.get("queries"))
+            self._result(item.get("id"), item.get("results"), failed)
+        elif kind.endswith("_call_output"):
+            self._result(item.get("call_id") or item.get("id"), item.get("output"), failed)
+
+    def _say(self, speaker: Speaker, text: str) -> None:
+        if speaker == "user" and _NOT_FROM_THE_USER in text:
+            own, mark, note = text.partition(_NOT_FROM_THE_USER)
+            self._say("user", own.rstrip())
+            self._say("callmend", mark + note)
+        elif text:
+            self.moments.append(Said(speaker, text))
+
+    def _note(self, text: str) -> None:
+        """News of approved calls has one line for each, with its result. Any other note is only words."""
+        news = [_NEWS.fullmatch(line) for line in text.split("\n")]
+        if not all(news):
+            self._say("callmend", text)
+            return
+        for tool, call_id, envelope in (line.groups() for line in news if line):
+            self._tools[call_id] = tool
+            self._result(call_id, envelope)
+
+    def _call(self, call_id: Json, tool: str, arguments: Json) -> None:
+        call_id = string(call_id)
+        self._tools[call_id] = tool
+        self.moments.append(Called(call_id, tool, argument_text(arguments)))
+
+    def _result(self, call_id: Json, content: Json, failed: bool = False) -> None:
+        call_id = string(call_id)
+        tool = self._tools.get(call_id, "")
+        for text in _result_texts(content):
+            if text.startswith(_SUCCESS) and (envelope := parsed_object(text)) and len(envelope) == 2:
+                text = as_text(envelope["data"])
+            self.moments.append(Returned(call_id, tool, text, failed or is_error(text)))
+
+
+def _result_texts(content: Json) -> list[str]:
+    """One text for each block, since an MCP server gives each item of a list a block of its own."""
+    if isinstance(content, str):
+        return [content]
+    blocks = objects_in(content)
+    if blocks and all("type" in block for block in blocks):
+        return [text for block in blocks if (text := _block_text(block))] or [""]
+    return [argument_text(content)]
+
+
+def _block_text(block: JsonObject) -> str:
+    if block["type"] in _TEXT_BLOCKS:
+        return string(block.get("text"))
+    if string(block["type"]).endswith(("image", "image_url", "file", "document")):
+        return _attached_text(block)
+    return as_text(block)
+
+
+def _attached_text(block: JsonObject) -> str:
+    """The text of a document or a search result. Pictures and encoded files have none that can be read here."""
+    if member(block, "source", "type") == "text":
+        return string(member(block, "source", "data"))
+    content = member(block, "source", "content") or block.get("content")
+    if isinstance(content, str):
+        return content
+    return "\n".join(string(part.get("text")) for part in objects_in(content))
