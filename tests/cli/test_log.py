@@ -21,7 +21,7 @@ def log(location, *words):
 def location(tmp_path):
     return fill(
         tmp_path / "store.db",
-        entry(id="old", at=time.time() - 7200, model="large", caller="bot", request="req_0"),
+        entry(id="old", at=time.time() - 7200, model="large", caller="bot", request="req_0", shadow="deny p.yaml:3"),
         entry(id="mended", outcome="repaired", arguments={"n": 1}, repairs=(Repair("number", "n", "1", 1),)),
         entry(id="odd", outcome="rejected", tool="\x1b]0;x\x07", raw="\x9b2J\n\ud800", user="ann", reason="syntax"),
     )
@@ -47,6 +47,13 @@ def test_one_line_a_call_with_model_text_as_text(location):
         ("--request req_0", "old"),
         ("--since 90m", "mended odd"),
         ("--since 2020-01-31T09:00Z", "old mended odd"),
+        ("--until 90m", "old"),
+        ("--since 3h --until 1h", "old"),
+        ("--cause number", "mended"),
+        ("--cause syntax", "odd"),
+        ("--shadow Deny", "old"),
+        ("--shadow any", "old"),
+        ("--shadow approve", ""),
         ("--user nobody", ""),
     ],
 )
@@ -61,6 +68,9 @@ def test_filters_and_json(location, words, ids):
     [
         ("--tool absent", 0, "No call matches. The latest call on record is from 2"),
         ("--outcome denied", 1, "one of: valid, repaired"),
+        ("--shadow allow", 1, "one of: deny, approve"),
+        ("--since 1h --until 2h", 1, "--until 2h is not after --since 1h"),
+        ("--until soon", 1, "Cannot read --until 'soon'"),
         ("--since 2999-01-01", 1, "is in the future"),
         ("--since yesterday", 1, "Cannot read --since 'yesterday'"),
     ],
@@ -101,3 +111,21 @@ def test_an_invalid_call_is_shown_as_it_was_written(tmp_path):
     problem = Problem(path="town", code="unknown_argument", expected="no such key", got='"Oslo"')
     invalid = entry(outcome="reasked", raw='{"town": "Oslo"}', arguments={}, problems=(problem,))
     assert 'search {"town": "Oslo"}' in log(fill(tmp_path / "store.db", invalid)).stdout
+
+
+def test_the_approver_filter(tmp_path):
+    answered = [entry(id=name, approval="approved", approver=name) for name in ("ann", "ann (admin token)")]
+    lines = log(fill(tmp_path / "store.db", entry(), *answered), "--json", "--approver", "ann").stdout.splitlines()
+    assert [json.loads(line)["id"] for line in lines] == ["ann"]
+
+
+def test_a_period_is_exported_whole_and_a_cut_is_never_silent(tmp_path):
+    ids = [str(number) for number in range(1200)]
+    location = fill(tmp_path / "store.db", *(entry(id=name) for name in ids))
+    for period in (["--since", "1h"], ["--until", "2999-01-01"]):
+        whole = log(location, "--json", *period)
+        assert ([json.loads(line)["id"] for line in whole.stdout.splitlines()], whole.stderr) == (ids, "")
+    latest = log(location, "--json")
+    assert [json.loads(line)["id"] for line in latest.stdout.splitlines()] == ids[-100:]
+    assert "These are the latest 100" in latest.stderr
+    assert len(log(location, "--since", "1h", "-n", "3").stdout.splitlines()) == 3

@@ -21,9 +21,9 @@ def location(tmp_path):
     return fill(
         tmp_path / "store.db",
         entry(at=time.time() - 3 * 86400),
-        entry(),
+        entry(shadow="deny policy.yaml:4"),
         entry(outcome="repaired", repairs=(Repair("number"), Repair("number"))),
-        entry(outcome="reasked", reason="required"),
+        entry(outcome="reasked", reason="required", retried=True),
         entry(outcome="rejected", tool="[red]:x:\x1b[2J", reason="limit"),
         tallies=[pack_reask(reask)],
     )
@@ -40,6 +40,12 @@ def location(tmp_path):
         ("", r"limit [red]:x:\x1b[2J 1"),
         ("", "small 1 0 0 0 1,234"),
         ("--since 7d", "search 4 2 1 1 0 0"),
+        ("", "Passed in the end: 2 of 3 (66.7%)"),
+        ("", "Shadow verdict tool calls"),
+        ("", "deny search 1"),
+        ("--tool search", "small 3 1 1 1 0 0"),
+        ("--shadow any", "small 1 1 0 0 0 0"),
+        ("--since 7d --until 1d", "search 1 1 0 0 0 0"),
         ("--top 1", "and 1 more (--top)"),
     ],
 )

@@ -12,6 +12,9 @@ from callmend.cli.record import COLOURS, clock, nothing_found, visit
 if TYPE_CHECKING:
     from callmend.store import Filter, Record, Store
 
+Show = Callable[["Record"], None]
+
+_LATEST = 100
 _POLL_SECONDS = 0.25
 
 
@@ -23,25 +26,36 @@ def log(
     caller: filters.Caller = None,
     user: filters.User = None,
     request: filters.Request = None,
+    cause: filters.Cause = None,
+    approver: filters.Approver = None,
+    shadow: filters.Shadow = None,
     since: filters.Since = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="How many calls to show.")] = 100,
+    until: filters.Until = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit", "-n", min=0, max=10**9, help="How many calls to show.", show_default="all of a period, or 100"
+        ),
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing new calls.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Whole entries, one JSON object a line.")] = False,
 ) -> None:
-    """Show the latest tool calls and what became of them, oldest first."""
+    """Show the latest tool calls, or all those of a period, and what became of them, oldest first."""
     from callmend.observe.terminal import printable_json
 
-    where = filters.chosen(outcome, since, tool=tool, model=model, caller=caller, user=user, request=request)
+    names = {"tool": tool, "model": model, "caller": caller, "user": user, "request": request}
+    where = filters.chosen(outcome, since, until, shadow, cause=cause, approver=approver, **names)
 
     def show(record: "Record") -> None:
         typer.echo(printable_json(record.as_json()) if as_json else _line(record))
 
     async def print_calls(opened: "Store") -> None:
         head = await opened.head()
-        records = await opened.latest(where, limit, before=head + 1)
-        for record in reversed(records):
-            show(record)
-        if limit and not records:
+        if limit is None and (since or until):
+            shown = await _show_all(opened, where, head, show)
+        else:
+            shown = await _show_latest(opened, where, head, show, limit)
+        if limit != 0 and not shown:
             typer.echo(await nothing_found(opened, "No call matches."), err=True)
         if follow:
             await _follow(opened, where, head, show)
@@ -49,7 +63,27 @@ def log(
     visit(store, print_calls)
 
 
-async def _follow(store: "Store", where: "Filter", position: int, show: Callable[["Record"], None]) -> None:
+async def _show_all(store: "Store", where: "Filter", head: int, show: Show) -> int:
+    """A page is in memory at a time. What comes after `head` is left to `--follow`."""
+    shown = 0
+    async for record in store.stream(where):
+        if record.seq <= head:
+            show(record)
+            shown += 1
+    return shown
+
+
+async def _show_latest(store: "Store", where: "Filter", head: int, show: Show, limit: int | None) -> int:
+    wanted = _LATEST if limit is None else limit
+    records = await store.latest(where, wanted + 1, before=head + 1)
+    for record in reversed(records[:wanted]):
+        show(record)
+    if limit is None and len(records) > wanted:
+        typer.echo(f"These are the latest {wanted}. For older calls, give a period with --since, or --limit.", err=True)
+    return len(records[:wanted])
+
+
+async def _follow(store: "Store", where: "Filter", position: int, show: Show) -> None:
     import asyncio
 
     from callmend.core.ports import StoreError
@@ -62,7 +96,8 @@ async def _follow(store: "Store", where: "Filter", position: int, show: Callable
         except StoreError as error:
             if not failing:
                 typer.echo(f"{error} Waiting for it.", err=True)
-            records, failing = [], True
+            records = []
+            failing = True
         for record in records:
             show(record)
         if not records:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callmend.cli.filters import SINCE_HELP, moment
+from callmend.cli import filters
 from callmend.cli.options import StoreOption
 from callmend.cli.record import COLOURS, clock, nothing_found, visit
 
@@ -20,24 +20,32 @@ _RESULTS = ("corrected", "failed", "text", "error")
 
 def stats(
     store: StoreOption = None,
-    since: Annotated[str, typer.Option(help=SINCE_HELP)] = "24h",
+    since: Annotated[str, typer.Option(help=filters.SINCE_HELP)] = "24h",
+    until: filters.Until = None,
+    outcome: filters.Outcome = None,
+    tool: filters.Tool = None,
+    model: filters.Model = None,
+    caller: filters.Caller = None,
+    user: filters.User = None,
+    cause: filters.Cause = None,
+    shadow: filters.Shadow = None,
     top: Annotated[int, typer.Option(min=1, help="How many rows each table shows.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="All the totals, as one JSON object.")] = False,
 ) -> None:
     """Show how many calls were valid, repaired, re-asked and rejected, by tool and by model."""
     from callmend.observe.terminal import printable_json
-    from callmend.store import Filter
 
-    start = moment(since)
+    where = filters.chosen(outcome, since, until, shadow, tool=tool, model=model, caller=caller, user=user, cause=cause)
 
     async def print_totals(opened: "Store") -> None:
-        totals = await opened.totals(Filter(since=start))
+        totals = await opened.totals(where)
         if as_json:
             typer.echo(printable_json(totals))
         elif any(totals.outcomes.values()):
             show_totals(totals, top)
         else:
-            typer.echo(await nothing_found(opened, f"No calls since {clock(totals.since)}: try a longer --since."))
+            advice = f"No calls match since {clock(totals.since)}: try a longer --since."
+            typer.echo(await nothing_found(opened, advice))
 
     visit(store, print_totals)
 
@@ -51,6 +59,9 @@ def show_totals(totals: "Totals", top: int) -> None:
     for outcome, count in totals.outcomes.items():
         bar = "#" * round(40 * count / calls)
         console.print(f"{outcome:8} {count:11,} {count / calls:7.1%}  {bar}".rstrip(), style=COLOURS[outcome])
+    passed = totals.outcomes["valid"] + totals.outcomes["repaired"]
+    if last_tries := calls - totals.retried:
+        console.print(f"\nPassed in the end: {passed:,} of {last_tries:,} ({passed / last_tries:.1%})")
     for headings, rows in _tables(totals):
         if rows:
             console.print()
@@ -63,10 +74,16 @@ def _tables(totals: "Totals") -> Iterator[tuple[tuple[str, ...], list[Row]]]:
     for heading, table in (("Tool", totals.tools), ("Model", totals.models)):
         rows: list[Row] = [(name, row.total(), *(row[outcome] for outcome in COLOURS)) for name, row in table.items()]
         yield (heading, "calls", *COLOURS), rows
-    causes = {"Repair": totals.repairs, "Re-asked for": totals.problems, "Rejected for": totals.rejections}
+    causes = {
+        "Repair": totals.repairs,
+        "Re-asked for": totals.problems,
+        "Rejected for": totals.rejections,
+        "Withheld for": totals.withheld,
+        "Shadow verdict": totals.shadow,
+    }
     for heading, table in causes.items():
         rows = [(cause, tool, count) for tool, row in table.items() for cause, count in row.items()]
-        yield (heading, "tool", "times"), sorted(rows, key=lambda row: row[2], reverse=True)
+        yield (heading, "tool", "calls"), sorted(rows, key=lambda row: row[2], reverse=True)
     rows = []
     for model, results in totals.reasks.items():
         tokens = totals.tokens[model].total() if model in totals.tokens else 0
