@@ -49,3 +49,8 @@ def chromium():
         pytest.skip("Chromium is not on PATH")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
         yield browser
+
+
+def poll(page):
+    """Spares the test the wait for the page's next look."""
+    page.clock.fast_forward(5000)

@@ -2,38 +2,25 @@
 
 import os
 import secrets
-import time
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from callmend.core.events import Outcome
 from callmend.core.ports import StoreError
-from callmend.jsontext import Json, dumps, loads
+from callmend.jsontext import loads
 from callmend.server.admin.decisions import answer
+from callmend.server.admin.record import record_routes
+from callmend.server.admin.replies import invalid, json_reply, refusal
 from callmend.server.admin.token import OFF, admin_token
+from callmend.server.config import ADMIN
 from callmend.server.runtime import Runtime
-from callmend.store import Filter, Store
+from callmend.store import Store
 from callmend.turn.approvals import pending
 from callmend.wire.errors import ApiError, bad_request
 
 _MAX_BODY = 64 * 1024
-_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-
-
-class Search(BaseModel):
-    outcome: Outcome | None = None
-    tool: str | None = None
-    model: str | None = None
-    caller: str | None = None
-    user: str | None = None
-    request: str | None = None
-    limit: int = Field(default=100, ge=1, le=1000)
-    before: int | None = Field(default=None, ge=0, le=2**53)
-    after: int | None = Field(default=None, ge=0, le=2**53)
 
 
 class Decision(BaseModel):
@@ -48,25 +35,23 @@ def add_api(app: FastAPI, runtime: Runtime) -> None:
     store = runtime.store
     api = APIRouter(prefix="/admin/api", dependencies=[Depends(_Guard(store))])
 
-    @api.get("/calls")
-    async def calls(search: Annotated[Search, Query()]) -> Response:
-        await runtime.recorder.flush()
-        return _json(await _calls(store, search))
+    api.include_router(record_routes(runtime))
 
-    @api.get("/totals")
-    async def totals(seconds: Annotated[int, Query(ge=1, le=10**9)] = 86400) -> Response:
-        await runtime.recorder.flush()
-        return _json(await store.totals(Filter(since=time.time() - seconds)))
+    @api.get("/me")
+    async def me() -> Response:
+        return json_reply({"name": ADMIN, "admin": True})
 
     @api.get("/approvals")
     async def approvals() -> Response:
-        return _json({"data": [approval.public() for approval in await pending(store)]})
+        return json_reply({"data": [approval.public() for approval in await pending(store)]})
 
     @api.post("/approvals/{approval_id}")
     async def decide(approval_id: str, request: Request) -> Response:
         said = await _decision(request)
         approve = said.decision == "approve"
-        return _json((await answer(store, approval_id, approve, said.approver or "admin", said.reason or "")).public())
+        return json_reply(
+            (await answer(store, approval_id, approve, said.approver or "admin", said.reason or "")).public()
+        )
 
     @api.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     async def other() -> Response:
@@ -74,7 +59,7 @@ def add_api(app: FastAPI, runtime: Runtime) -> None:
 
     app.include_router(api)
     for kind in (ApiError, StoreError, RequestValidationError):
-        app.add_exception_handler(kind, _refusal)
+        app.add_exception_handler(kind, refusal)
 
 
 class _Guard:
@@ -92,20 +77,6 @@ class _Guard:
             raise ApiError(401, "invalid_admin_token", f"Send the admin token as `Authorization: Bearer`. {where}")
 
 
-async def _calls(store: Store, search: Search) -> Json:
-    """Newest first. A poller passes `head` as its next `after`, which spares a rare filter a search of everything."""
-    where = Filter(**search.model_dump(exclude={"limit", "before", "after"}))
-    if search.after is not None:
-        if search.before is not None:
-            raise bad_request("Give `before` or `after`, and not both.")
-        records, head = await store.following(search.after, where, search.limit)
-        if len(records) < search.limit:
-            return {"data": [record.as_json() for record in reversed(records)], "head": head}
-    head = await store.head()
-    records = await store.latest(where, search.limit, head + 1 if search.before is None else search.before)
-    return {"data": [record.as_json() for record in records], "head": head}
-
-
 async def _decision(request: Request) -> Decision:
     body = b""
     async for chunk in request.stream():
@@ -120,23 +91,4 @@ async def _decision(request: Request) -> Decision:
     try:
         return Decision.model_validate(sent)
     except ValidationError as error:
-        raise _invalid(error.errors()) from None
-
-
-def _invalid(faults: Sequence[Any]) -> ApiError:
-    return bad_request(" ".join(f"{(fault['loc'] or ['body'])[-1]}: {fault['msg']}." for fault in faults))
-
-
-async def _refusal(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        error = _invalid(error.errors())
-    elif not isinstance(error, ApiError):
-        error = ApiError(503, "store_unavailable", str(error))
-    response = _json(error.render(anthropic=False), error.status)
-    if error.status == 401:
-        response.headers["www-authenticate"] = "Bearer"
-    return response
-
-
-def _json(value: Json, status: int = 200) -> Response:
-    return Response(dumps(value), status, _HEADERS, "application/json")
+        raise invalid(error.errors()) from None

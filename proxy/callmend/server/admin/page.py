@@ -35,6 +35,10 @@ def add_page(app: FastAPI) -> None:
     def page() -> Response:
         return file("index.html")
 
+    @app.api_route("/admin/approve", methods=["GET", "HEAD"])
+    def one_call() -> Response:
+        return file("approve.html")
+
     @app.get("/admin/static/{name}")
     def file(name: str) -> Response:
         if name not in files:

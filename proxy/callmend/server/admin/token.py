@@ -3,7 +3,7 @@
 import os
 import secrets
 
-from callmend.core.ports import Swap
+from callmend.core.ports import State, Swap
 from callmend.store import Store
 from callmend.store.sqlite import SqliteBackend
 
@@ -21,6 +21,11 @@ async def admin_token(store: Store) -> str | None:
     """The operator's own, or else one that is kept in the SQLite file, so that workers and restarts share it."""
     if given_token() or not isinstance(store.backend, SqliteBackend):
         return given_token() or None
-    while not (stored := (await store.get(_KEY))[0]):
-        await store.commit([Swap(_KEY, None, secrets.token_urlsafe(24).encode(), _FOR_GOOD)])
+    return await stored_secret(store, _KEY)
+
+
+async def stored_secret(state: State, key: str) -> str:
+    """A random text that the first worker to ask makes for all of them."""
+    while not (stored := (await state.get(key))[0]):
+        await state.commit([Swap(key, None, secrets.token_urlsafe(24).encode(), _FOR_GOOD)])
     return stored.decode()

@@ -11,9 +11,13 @@ export class Refusal extends Error {
   }
 }
 
+const API = new URL("../api/", import.meta.url);
+let pageToken = null;
+
 export const token = {
-  get: () => sessionStorage.getItem("token") ?? "",
+  get: () => pageToken ?? sessionStorage.getItem("token") ?? "",
   set: (value) => sessionStorage.setItem("token", value.trim()),
+  useOnThisPage: (value) => (pageToken = value),
 };
 
 export const get = (path, query = {}) => send(`${path}?${new URLSearchParams(query)}`);
@@ -24,7 +28,7 @@ async function send(path, options = {}) {
   const headers = { authorization: `Bearer ${bytes}`, "content-type": "application/json" };
   let response, text;
   try {
-    response = await fetch(`/admin/api/${path}`, { ...options, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(API + path, { ...options, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
     text = await response.text();
   } catch {
     throw new Refusal(0, "callmend does not answer.");

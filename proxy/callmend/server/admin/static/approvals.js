@@ -1,87 +1,96 @@
-// The approval queue. A card shows all of the arguments above its buttons.
+// The approval queue: one column, oldest first. A new card goes at the end, and only when that disturbs nobody.
 
-import { get, post } from "./api.js";
-import { $, el, fill, foreign } from "./dom.js";
-import { write } from "./json.js";
-import { facts, json } from "./parts.js";
-import { clock, several } from "./words.js";
+import { get } from "./api.js";
+import { Card } from "./card.js";
+import { $, fill } from "./dom.js";
+import { isInUse, keepingInPlace } from "./steady.js";
+import { several } from "./words.js";
 
 const LINGER_MS = 6000;
-const MOST_SHOWN = 500_000; // characters; more could freeze the page, and the rest of the queue with it
+const MOST_OPEN = 3; // later cards start as one line each
 const queue = $("queue");
-const approver = $("approver").querySelector("input");
+const below = $("record");
+const typedName = $("approver").querySelector("input");
 const cards = new Map();
+let pending = [];
 
-approver.value = localStorage.getItem("approver") ?? "";
-approver.oninput = () => localStorage.setItem("approver", approver.value);
+typedName.value = localStorage.getItem("approver") ?? "";
+typedName.oninput = () => localStorage.setItem("approver", typedName.value);
+
+const unanswered = () => [...cards.values()].filter((card) => !card.settledAt);
+const notShown = () => pending.filter((approval) => !cards.has(approval.id));
+const isScrolledPast = () => queue.getBoundingClientRect().bottom <= 0;
 
 export async function refreshApprovals() {
-  const { data } = await get("approvals");
-  for (const approval of data) if (!cards.has(approval.id)) cards.set(approval.id, newCard(approval));
-  const pending = new Set(data.map((approval) => approval.id));
+  pending = (await get("approvals")).data;
+  const byId = new Map(pending.map((approval) => [approval.id, approval]));
   for (const [id, card] of cards) {
-    const gone = !pending.has(id) && !card.controls.disabled;
-    if (gone) settle(card, "withheld", "No longer pending: it was answered elsewhere, or it expired.");
-    // An answered card keeps its place for a while, so that a second click cannot land on the next one.
-    if (card.settled && Date.now() > card.settled + LINGER_MS && !queue.matches(":hover")) {
-      card.node.remove();
-      cards.delete(id);
-    }
+    if (byId.has(id)) card.update(byId.get(id));
+    else card.noteGone();
   }
-  count();
+  if (isScrolledPast()) keepingInPlace(below, rearrange);
+  else if (document.hidden || !isInUse(below)) rearrange();
+  showCounts();
 }
 
-function count() {
-  const waiting = [...cards.values()].filter((card) => !card.settled).length;
+/** An answered card keeps its place for as long as there is a card on the screen that could slide into it. */
+function rearrange() {
+  const isUnseen = document.hidden || isScrolledPast();
+  const haveLingered = [...cards.values()].every((card) => card.settledAt && Date.now() > card.settledAt + LINGER_MS);
+  if (isUnseen || (haveLingered && !isInUse(queue))) removeAnswered();
+  addNew();
+}
+
+function removeAnswered() {
+  for (const [id, card] of cards) {
+    if (!card.settledAt) continue;
+    card.node.remove();
+    cards.delete(id);
+    pending = pending.filter((approval) => approval.id !== id);
+  }
+  disarmMoved();
+}
+
+function addNew() {
+  for (const approval of notShown()) {
+    const together = pending.filter((other) => other === approval || (other.batch && other.batch === approval.batch));
+    const card = new Card(approval, {
+      ofReply: { position: together.indexOf(approval) + 1, count: together.length },
+      open: unanswered().length < MOST_OPEN,
+      typedName: () => (typedName.disabled ? "" : typedName.value.trim()),
+      onSettled: showCounts,
+    });
+    cards.set(approval.id, card);
+    queue.append(card.node);
+  }
+  disarmMoved();
+}
+
+function disarmMoved() {
+  for (const card of cards.values()) card.disarmIfMoved();
+}
+
+function showCounts() {
+  const held = notShown().length;
+  const waiting = unanswered().length + held;
   document.title = waiting ? `(${waiting}) callmend` : "callmend";
-  $("approver").hidden = !cards.size;
   fill($("waiting"), waiting && String(waiting));
   fill($("queue-note"), waiting ? `${several(waiting, "call")} waiting` : "No call waits for a person.");
+  const hasAnswered = cards.size > unanswered().length;
+  $("tidy").classList.toggle("absent", !held && !hasAnswered);
+  $("tidy").classList.toggle("primary", held > 0);
+  fill($("tidy"), held ? `Show ${held} new` : "Clear answered");
 }
 
-function newCard(approval) {
-  const reason = el("input", { maxLength: 2000, ariaLabel: "Reason", placeholder: "Reason, if you deny" });
-  const button = (name, decision, text) => el(name, { onclick: () => decide(card, approval, decision, reason.value) }, text);
-  const fits = write(approval.arguments).length <= MOST_SHOWN;
-  const approve = fits && button("button.primary", "approve", "Approve");
-  const controls = el("fieldset", reason, button("button", "deny", "Deny"), approve);
-  const status = el("p.status", { role: "status", tabIndex: -1 });
-  const { user, caller, model, rule } = approval;
-  const node = el(
-    "article.card",
-    { ariaLabel: `Approval ${approval.id}` },
-    el("header", el("h3", foreign(approval.tool)), el("span.note", foreign(approval.message))),
-    fits ? json(approval.arguments) : tooLarge(approval),
-    facts({ User: user, Caller: caller, Model: model, Rule: rule, Expires: clock(approval.expires) }),
-    el("footer", controls, status),
-  );
-  const card = { node, controls, status, settled: 0 };
-  queue.append(node);
-  return card;
+/** A named approver's token gives the name. With the admin token, a name can be typed for the record. */
+export function showApprover({ name, admin }) {
+  typedName.disabled = !admin;
+  if (!admin) typedName.value = name;
 }
 
-function tooLarge({ id }) {
-  const commands = el("pre", `callmend approvals list\ncallmend approvals approve ${id}`);
-  return [el("p.fault", "The arguments are too large to show here. Read and approve them in a terminal."), commands];
-}
-
-async function decide(card, approval, decision, reason) {
-  card.controls.disabled = true;
-  try {
-    await post(`approvals/${approval.id}`, { decision, reason, approver: approver.value.trim() || "dashboard" });
-    settle(card, ...(decision === "approve" ? ["valid", "Approved."] : ["rejected", "Denied."]));
-  } catch (error) {
-    card.controls.disabled = false;
-    if ([404, 409].includes(error.status)) settle(card, "withheld", error.message);
-    else fill(card.status, el("span.fault", `${error.message} Your answer may not have arrived.`));
-  }
-  card.status.focus({ preventScroll: true });
-  count();
-}
-
-function settle(card, colour, text) {
-  card.settled = Date.now();
-  card.controls.disabled = true;
-  card.node.classList.add("settled", colour);
-  fill(card.status, text);
-}
+$("tidy").onclick = $("to-approvals").onclick = () => {
+  removeAnswered();
+  addNew();
+  showCounts();
+};
+new ResizeObserver(disarmMoved).observe(queue);

@@ -10,6 +10,9 @@ let chosen = -1;
 export function showChart(latest) {
   totals = latest;
   steps = Object.entries(totals.series);
+  // "All that is kept" reaches back far before the first call.
+  const first = steps.findIndex(([, counts]) => sum(counts) > 0);
+  if (steps.length > 200) steps = steps.slice(Math.min(first, steps.length - 30));
   const top = ceiling(Math.max(...steps.map(([, counts]) => sum(counts))));
   const piece = (counts, outcome) =>
     counts[outcome] && el(`i.${outcome}`, { style: { height: `${(100 * counts[outcome]) / top}%` } });

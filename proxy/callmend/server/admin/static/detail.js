@@ -1,101 +1,169 @@
-// One call: before and after, why, and the other calls of its request.
+// The call that the address names: its arguments, what was changed, why, and the other calls of its request.
 
+import { go, openCallId } from "./address.js";
 import { get } from "./api.js";
-import { diff, laidOut, tokens } from "./diff.js";
+import { diff, laidOut } from "./diff.js";
 import { $, el, fill, foreign } from "./dom.js";
-import { oneLine, write } from "./json.js";
-import { badge, code, facts, json, passed, story } from "./parts.js";
+import { isContainer, oneLine, parse, write } from "./json.js";
+import { attributes, badge, facts, passed, story, whyNot } from "./parts.js";
+import { lines, values } from "./values.js";
 import { moment } from "./words.js";
 
+const LONG_TOKEN = 160; // characters. A longer one is shortened in the diff, since the arguments have it whole.
+const VERDICTS = { allow: "allowed", approve: "needs approval", deny: "denied", reask: "invalid" };
+const FULL_TIME = { dateStyle: "medium", timeStyle: "medium" };
 const dialog = $("detail");
-let opened;
+let shownId = null;
 
 dialog.onclick = ({ target }) => target === dialog && dialog.close();
+dialog.onclose = () => {
+  if (!dialog.open) go({ call: "" });
+};
 
-export async function openCall(call) {
-  opened = call;
-  show(call, []);
-  dialog.showModal();
+export async function showOpenCall() {
+  const id = openCallId();
+  if (id === shownId) return;
+  shownId = id;
+  if (id === null) return dialog.close();
+  let sheet;
   try {
-    const { data } = await get("calls", { request: call.request });
-    const kin = data.sort((a, b) => a.attempt - b.attempt || a.at - b.at);
-    if (opened === call) show(kin.find((other) => other.id === call.id) ?? call, kin);
+    const call = await get(`calls/${encodeURIComponent(id)}`);
+    const { data } = await get("calls", { request: call.request, limit: 200 });
+    sheet = draw(call, data.sort((a, b) => a.attempt - b.attempt || a.position - b.position));
   } catch (error) {
-    dialog.firstChild.append(el("p.fault", `The other calls of this request did not load. ${error.message}`));
+    sheet = el("div", heading(null, "This call did not load"), el("p.fault", error.message));
   }
-}
-
-function show(call, kin) {
-  const close = el("button", { name: "close", onclick: () => dialog.close() }, "Close");
-  const part = (title, body) => body && el("section", el("h3", title), body);
-  const sheet = el(
-    "div",
-    el("header", badge(call.outcome), el("h2", { id: "detail-title" }, foreign(call.tool)), close),
-    call.cut.length > 0 && el("p.fault", `Too large to record whole, so only the start is shown: ${call.cut.join(", ")}.`),
-    beforeAndAfter(call),
-    part("Problems", rows(["at", "expected", "got"], call.problems.map((p) => [p.path, p.expected, p.got]))),
-    part("Repairs", rows(["rule", "at", "before", "after"], call.repairs.map(change))),
-    part("Decision", decision(call)),
-    part("Result", call.result && json(call.result)),
-    part("Calls of this request", kin.length > 1 && el("ol.kin", kin.map((other) => relative(other, call, kin)))),
-    part("Source", source(call)),
-    call.schema && el("details", el("summary", "The tool's schema"), json(call.schema)),
-  );
+  if (id !== shownId) return;
   fill(dialog, sheet);
+  if (!dialog.open) dialog.showModal();
 }
 
-function beforeAndAfter(call) {
-  const text = call.kind === "text" && typeof call.arguments?.input === "string";
-  const asWritten = text || call.arguments === null || call.raw.includes("\n");
-  const before = call.written ?? `${call.raw_name} ${asWritten ? call.raw : laidOut(call.raw)}`;
-  const pane = (title, body) => el("section", el("h3", title), body);
-  if (call.arguments === null || call.problems.length) {
-    const none = el("p.note", `Nothing: the call ${call.arguments === null ? "could not be read" : "was invalid"}.`);
-    return el("div.diff", pane("The model wrote", code(tokens(before))), pane("Passed on", none));
+function heading(outcome, title) {
+  const close = el("button", { name: "close", onclick: () => dialog.close() }, "Close");
+  return el("header", outcome && badge(outcome), el("h2", { id: "detail-title" }, foreign(title)), close);
+}
+
+const part = (title, body) => body && el("section", el("h3", title), body);
+
+function draw(call, kin) {
+  const isInvalid = call.arguments === null || call.problems.length > 0;
+  return el(
+    "div",
+    heading(call.outcome, call.tool || "(no name)"),
+    whyNot(call) && el(`p.verdict.${call.outcome}`, foreign(whyNot(call))),
+    call.cut.length > 0 && el("p.note", `Too large to record whole, so only the start is kept of: ${call.cut.join(", ")}.`),
+    isInvalid ? part("The model wrote", asWritten(call)) : [part(fate(call), values(call.arguments)), changes(call)],
+    part("Problems", rows(["at", "expected", "got"], call.problems.map((p) => [p.path, p.expected, p.got]))),
+    part("Repairs", rows(["rule", "at", "before", "after"], call.repairs.map(repairRow))),
+    part("Decision", decision(call)),
+    part("Result", call.result && values(call.result)),
+    part("Calls of this request", kin.length > 1 && el("ol.kin", kin.map((other) => relative(other, call)))),
+    part("Source", source(call)),
+    call.schema && el("details", el("summary", "The tool's schema"), el("pre", write(call.schema))),
+  );
+}
+
+function fate(call) {
+  if (call.execution && call.execution !== "skipped") return "Executed with these arguments";
+  return passed(call) && !call.execution ? "Passed on with these arguments" : "Arguments, not passed on";
+}
+
+function spelling(call) {
+  const keepsItsLayout = call.kind === "text" || call.arguments === null || call.raw.includes("\n");
+  return call.written ?? `${call.raw_name} ${keepsItsLayout ? call.raw : laidOut(call.raw)}`;
+}
+
+/** An invalid call as it was spelt. One that holds lines of text is shown as arguments first. */
+function asWritten(call) {
+  const exact = lines(spelling(call));
+  const read = call.written === null && call.raw.includes("\\n") && parsedObject(call.raw);
+  return read ? el("div", values(read), el("details", el("summary", "Its exact spelling"), exact)) : exact;
+}
+
+function parsedObject(text) {
+  try {
+    const value = parse(text);
+    return isContainer(value) && value;
+  } catch {
+    return false;
   }
-  const [written, used] = diff(before, `${call.tool} ${text ? call.arguments.input : write(call.arguments)}`);
-  const ran = call.execution && call.execution !== "skipped";
-  const fate = ran ? "Executed" : passed(call) && !call.execution ? "Passed on" : "Read as this, and not passed on";
-  return el("div.diff", pane("The model wrote", code(written, "del")), pane(fate, code(used, "ins")));
 }
 
-function change({ rule, path, before, after }) {
-  return before === null && after === null ? [rule, path, "", ""] : [rule, path, oneLine(before), oneLine(after)];
+/** Nothing if the two are the same. Nothing either if one was cut, since the cut would show as a change. */
+function changes(call) {
+  if (call.cut.some((field) => ["raw", "written", "arguments"].includes(field))) return null;
+  const isText = call.kind === "text" && typeof call.arguments.input === "string";
+  const [written, used] = diff(spelling(call), `${call.tool} ${isText ? call.arguments.input : write(call.arguments)}`);
+  const wasChanged = call.repairs.length > 0 || (!isText && differs(call));
+  if (!wasChanged || ![...written, ...used].some((token) => token.changed)) return null;
+  return el("div.diff", part("The model wrote", code(written, "del")), part("callmend read it as", code(used, "ins")));
+}
+
+/** With no repair, only an injected argument makes a difference. */
+function differs(call) {
+  const read = parsedObject(call.raw);
+  return Boolean(read) && write(read) !== write(call.arguments);
+}
+
+/** Each token stands apart, so that right-to-left text cannot change places with its neighbours. */
+function code(tokens, change) {
+  function shown({ text, changed }) {
+    const short = shortened(text);
+    if (changed) return el(change, short);
+    return /[^\0-\x7f]/.test(short) ? foreign(short) : short;
+  }
+  return el("pre", { tabIndex: 0 }, tokens.map(shown));
+}
+
+function shortened(text) {
+  if (text.length <= LONG_TOKEN) return text;
+  return `${text.slice(0, LONG_TOKEN - 40)} … ${text.slice(-30)}`.toWellFormed();
+}
+
+function repairRow({ rule, path, before, after }) {
+  if (before === null && after === null) return [rule, path, "", ""];
+  return [rule, path, shortened(oneLine(before)), shortened(oneLine(after))];
 }
 
 function rows(headings, cells) {
-  const head = el("thead", el("tr", headings.map((heading) => el("th", { scope: "col" }, heading))));
+  const head = el("thead", el("tr", headings.map((name) => el("th", { scope: "col" }, name))));
   const body = el("tbody", cells.map((row) => el("tr", row.map((cell) => el("td", cell)))));
   return cells.length > 0 && el("table.plain", head, body);
 }
 
 function decision(call) {
   return facts({
-    Verdict: call.action,
-    "Deciding rule": call.rule ? el("code", call.rule) : call.problems.length ? "none: the call is invalid" : "none",
-    Reason: call.reason,
-    Why: !call.problems.length && !call.execution && call.message,
+    Verdict: call.reason === "limit" ? "denied by a limit" : VERDICTS[call.action],
+    "Deciding rule": call.rule && el("code", call.rule),
+    Cause: call.reason && el("code", call.reason),
+    "Next try": call.retried && "The model made this call again in its next reply.",
     "Shadow verdict": call.shadow,
-    Approval: call.approval + (call.approver && ` by ${call.approver}`),
-    Execution: call.execution,
+    Approval: call.approver ? `${call.approval} by ${call.approver}` : call.approval,
+    Answered: call.answered > 0 && moment(call.answered, FULL_TIME),
+    "Their reason": call.approver_reason,
+    "Approval id": call.approval_id && el("code", call.approval_id),
+    Execution: call.repeat ? `${call.execution}, as recorded for the same write` : call.execution,
   });
 }
 
-function relative(other, call, kin) {
-  const properties = { name: other.id, ariaCurrent: other.id === call.id, onclick: () => show(other, kin) };
+function relative(other, call) {
+  const properties = { name: other.id, ariaCurrent: other.id === call.id, onclick: () => go({ call: other.id }) };
   const cells = [el("span.note", `Reply ${other.attempt}`), badge(other.outcome), el("b", foreign(other.tool))];
-  return el("li", el("button", properties, cells, el("span.story", foreign(story(other)))));
+  return el("li", el("button", properties, cells, el("span.story", foreign(story(other).slice(0, 300)))));
 }
 
 function source(call) {
   return facts({
-    Time: moment(call.at, { dateStyle: "medium", timeStyle: "medium" }),
+    Time: moment(call.at, FULL_TIME),
     Took: call.seconds < 1 ? `${Math.ceil(call.seconds * 1000)} ms` : `${call.seconds.toFixed(1)} s`,
     Model: call.model,
+    "Answered by": call.model_version !== call.model && call.model_version,
     API: call.api,
     Caller: call.caller,
     User: call.user,
-    Attributes: Object.keys(call.attributes).length > 0 && oneLine(call.attributes),
+    Attributes: attributes(call.attributes),
     Request: el("code", call.request),
+    Response: call.response_id && el("code", call.response_id),
+    Trace: call.trace_id && el("code", call.trace_id),
   });
 }

@@ -1,9 +1,9 @@
-// Which tokens two spellings of a call do not share. The first need not be JSON, and layout does not count.
+// What two texts do not share: the tokens of two spellings of a call, or the lines of an edit.
 
 const TOKEN = /"(?:[^"\\]+|\\.)*"?|'[^'\n]{0,200}'|[ \t\n]+|[\p{L}\p{N}_.+-]+|./gsu;
 const MOST_PAIRS = 4_000_000; // past this, all between the first and the last change counts as changed
 
-export const tokens = (text) => (text.match(TOKEN) ?? []).map((token) => ({ text: token, changed: false }));
+const tokens = (text) => (text.match(TOKEN) ?? []).map((token) => ({ text: token, changed: false }));
 
 /** One line of something like JSON, broken and indented as `write` would do it. Only blanks outside strings change. */
 export function laidOut(line) {
@@ -19,16 +19,41 @@ export function laidOut(line) {
   return (line.match(TOKEN) ?? []).map(around).join("").replace(/\n *\n/g, "\n");
 }
 
-/** The tokens of each text. */
+/** The tokens of each text. The first need not be JSON, and layout does not count. */
 export function diff(before, after) {
   const sides = [tokens(before), tokens(after)];
   const [a, b] = sides.map((side) => side.filter((token) => /[^ \t\n]/.test(token.text)));
   for (const token of [...a, ...b]) token.key = meaning(token.text);
-  while (a.length && b.length && a.at(-1).key === b.at(-1).key) a.pop(), b.pop();
-  let start = 0;
-  while (start < a.length && a[start].key === b[start]?.key) start++;
-  mark(a.slice(start), b.slice(start));
+  markChanged(a, b);
   return sides;
+}
+
+/** The lines of both texts in one list, each `removed`, `added` or `plain`. */
+export function lineDiff(before, after) {
+  const split = (text) => (text === "" ? [] : text.split("\n").map((key) => ({ key, changed: false })));
+  const [a, b] = [split(before), split(after)];
+  markChanged(a, b);
+  const merged = [];
+  let [i, j] = [0, 0];
+  while (i < a.length || j < b.length) {
+    if (a[i]?.changed) merged.push({ text: a[i++].key, kind: "removed", label: "−" });
+    else if (b[j]?.changed) merged.push({ text: b[j++].key, kind: "added", label: "+" });
+    else {
+      merged.push({ text: a[i++].key, kind: "plain", label: "" });
+      j++;
+    }
+  }
+  return merged.length ? merged : [{ text: "", kind: "plain", label: "" }];
+}
+
+/** A common start and end are left out of the search, which makes most changes cheap. */
+function markChanged(a, b) {
+  const shortest = Math.min(a.length, b.length);
+  let start = 0;
+  while (start < shortest && a[start].key === b[start].key) start++;
+  let end = 0;
+  while (start + end < shortest && a.at(-1 - end).key === b.at(-1 - end).key) end++;
+  mark(a.slice(start, a.length - end), b.slice(start, b.length - end));
 }
 
 /** "\u00e9" and "é" are one string. */

@@ -1,6 +1,8 @@
 // Builds the page. Every string becomes text, with the characters that would hide or reorder it spelt out.
 
-const UNSEEN = /((?:(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
+// A whole emoji is matched first: it may hold joiners and selectors, which are then not hidden but part of its picture.
+const UNSEEN = /\p{RGI_Emoji}|((?:(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/gv;
+const PLAIN = /^[ -~\n\t]*$/;
 
 export const $ = (id) => document.getElementById(id);
 
@@ -33,9 +35,14 @@ export function fill(parent, ...children) {
 }
 
 function spelt(text) {
-  return text.split(UNSEEN).map((piece, index) => {
-    if (index % 2 === 0) return piece;
-    const escapes = piece.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
-    return el("mark.unseen", { title: "An invisible or control character" }, escapes);
-  });
+  if (PLAIN.test(text)) return [text];
+  const pieces = [];
+  let done = 0;
+  for (const { 1: unseen, index } of text.matchAll(UNSEEN)) {
+    if (!unseen) continue;
+    const escapes = unseen.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+    pieces.push(text.slice(done, index), el("mark.unseen", { title: "An invisible or control character" }, escapes));
+    done = index + unseen.length;
+  }
+  return [...pieces, text.slice(done)];
 }

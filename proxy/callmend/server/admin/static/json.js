@@ -13,6 +13,8 @@ export function parse(text) {
   );
 }
 
+export const isContainer = (value) => value !== null && typeof value === "object" && !(value instanceof Digits);
+
 /** One member a line, indented from `margin`. */
 export function write(value, margin = "\n") {
   if (value instanceof Digits) return value.source;

@@ -1,15 +1,16 @@
 // Signs in, and keeps each part of the page up to date.
 
-import { token } from "./api.js";
-import { refreshApprovals } from "./approvals.js";
+import { onAddressChange } from "./address.js";
+import { get, token } from "./api.js";
+import { refreshApprovals, showApprover } from "./approvals.js";
 import { loadOlder, refreshCalls } from "./calls.js";
+import { showOpenCall } from "./detail.js";
 import { $, fill } from "./dom.js";
-import { refreshOverview } from "./overview.js";
+import { choosePeriod, refreshOverview } from "./overview.js";
 
-const EVERY_MS = new Map([[refreshApprovals, 2000], [refreshCalls, 2000], [refreshOverview, 5000]]);
 const troubles = new Map();
+let me = null; // who the token stands for, once the server has taken it
 let refused = false;
-let typing;
 
 /** Runs one part's work, and says on the page why it failed. */
 async function attempt(work) {
@@ -18,7 +19,6 @@ async function attempt(work) {
   try {
     await work();
     troubles.delete(work);
-    if (!refused) showSignedIn(true);
   } catch (error) {
     if (error.status !== 401) troubles.set(work, `${error.message} What you see may be out of date.`);
     else if (sent === token.get()) askForToken();
@@ -26,23 +26,45 @@ async function attempt(work) {
   fill($("trouble"), [...troubles.values()][0]);
 }
 
-function showSignedIn(signedIn) {
-  $("sign-in").hidden = signedIn;
-  for (const part of document.querySelectorAll(".signed-in")) part.hidden = !signedIn;
+function showParts() {
+  $("sign-in").hidden = !refused;
+  for (const part of document.querySelectorAll(".signed-in")) part.hidden = me === null;
+  for (const part of document.querySelectorAll(".admin-only")) part.hidden = !me?.admin;
 }
 
 function askForToken() {
+  me = null;
   refused = true;
   troubles.clear();
-  showSignedIn(false);
+  showParts();
   fill($("refusal"), token.get() && "That token is not this server's.");
   $("sign-in").token.focus();
 }
 
+/** The queue is drawn before the record, so that it does not push the record down. */
+async function start() {
+  me = await get("me");
+  showApprover(me);
+  $("record").hidden = true;
+  await attempt(refreshApprovals);
+  showParts();
+  if (!me?.admin) return;
+  await attempt(choosePeriod);
+  troubles.delete(choosePeriod);
+  refreshRecord();
+  showOpenCall();
+}
+
+function refreshRecord() {
+  attempt(refreshOverview);
+  attempt(refreshCalls);
+}
+
 function signIn(given) {
   token.set(given);
+  me = null;
   refused = false;
-  for (const work of EVERY_MS.keys()) attempt(work);
+  attempt(start);
 }
 
 /** The link that `callmend serve` prints ends in the token. It is taken out of the address at once. */
@@ -52,11 +74,10 @@ function followLink() {
   return linked;
 }
 
-async function repeat(work, ms) {
+async function repeat(work, ms, isDue) {
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, ms));
-    // A hidden tab keeps only the number of waiting calls in its title up to date.
-    if (!refused && (!document.hidden || work === refreshApprovals)) await attempt(work);
+    if (isDue()) await attempt(work);
   }
 }
 
@@ -69,14 +90,20 @@ $("sign-in").onsubmit = (event) => {
   signIn(event.target.token.value);
   event.target.reset();
 };
-$("period").onchange = () => attempt(refreshOverview);
 $("older").onclick = () => attempt(loadOlder);
-$("filters").oninput = () => {
-  clearTimeout(typing);
-  typing = setTimeout(() => attempt(refreshCalls), 150);
-};
+onAddressChange((filtersChanged) => {
+  if (!me?.admin) return;
+  if (filtersChanged) refreshRecord();
+  showOpenCall();
+});
 
 const known = followLink() || token.get();
 if (known) signIn(known);
 else askForToken();
-for (const [work, ms] of EVERY_MS) repeat(work, ms);
+
+// A hidden tab keeps only the number of waiting calls in its title up to date.
+const showsRecord = () => me?.admin && !document.hidden;
+repeat(start, 2000, () => troubles.has(start));
+repeat(refreshApprovals, 2000, () => me !== null);
+repeat(refreshCalls, 2000, showsRecord);
+repeat(refreshOverview, 5000, showsRecord);

@@ -1,43 +1,63 @@
-// The totals of the chosen period.
+// The totals of the calls that the filters select.
 
+import { apiFilters, filters, go } from "./address.js";
 import { get } from "./api.js";
 import { showChart } from "./chart.js";
 import { $, el, fill } from "./dom.js";
+import { isInUse, keepingInPlace } from "./steady.js";
 import { showTables } from "./tables.js";
 import { showTiles } from "./tiles.js";
-import { sum } from "./words.js";
+import { number, several, sum } from "./words.js";
 
-const period = $("period");
-let settled = false;
+const DAY = 86400;
+let shownFor = ""; // the filters of what is on the page
 
 export async function refreshOverview() {
-  if (!settled) await choosePeriod();
-  const seconds = period.value;
-  const totals = await get("totals", { seconds });
-  if (seconds !== period.value) return;
-  const any = sum(totals.outcomes) > 0;
-  $("totals").hidden = !any;
-  $("no-totals").hidden = any;
-  if (any) for (const show of [showTiles, showChart, showTables]) show(totals);
-  else fill($("no-totals"), (await get("calls", { limit: 1 })).data.length ? quiet() : welcome());
+  const asked = JSON.stringify(apiFilters());
+  const totals = await get("totals", apiFilters());
+  const calls = sum(totals.outcomes);
+  const explanation = calls ? null : await whyEmpty();
+  if (asked !== JSON.stringify(apiFilters())) return;
+  const isUpdate = asked === shownFor;
+  const isHeld = isUpdate && isInUse($("tables"));
+  fill($("tables-held"), isHeld && "Paused while you are in the tables");
+  if (isHeld) return;
+  shownFor = asked;
+
+  function draw() {
+    $("totals").hidden = !calls;
+    $("no-totals").hidden = calls > 0;
+    fill($("no-totals"), explanation);
+    fill($("calls-count"), several(calls, "call"), totals.removed && `, of which ${number(totals.removed)} are no longer kept`);
+    if (calls) for (const show of [showTiles, showChart, showTables]) show(totals);
+  }
+  const isReadingCalls = isInUse($("calls")) || $("calls").getBoundingClientRect().top < innerHeight / 2;
+  if (isReadingCalls && scrollY > 0) keepingInPlace($("calls"), draw);
+  else draw();
 }
 
-/** A day, unless all of its calls are so recent that they would stand in one or two bars. */
-async function choosePeriod() {
-  const count = async (seconds) => sum((await get("totals", { seconds })).outcomes);
-  const day = await count(86400); // first, since calls keep coming
-  const seconds = (await count(3600)) < day ? 86400 : (await count(900)) < day ? 3600 : 900;
-  if (!settled) period.value = seconds;
-  settled = true;
+/** Where the address names no period, takes one that suits the calls: they should fill more than a bar or two. */
+export async function choosePeriod() {
+  if (filters().period) return;
+  const count = async (seconds) => sum((await get("totals", { ...apiFilters(), seconds })).outcomes);
+  const inDay = await count(DAY); // first, since calls keep coming
+  let period = DAY;
+  if (!inDay && (await count(30 * DAY))) period = 30 * DAY;
+  else if (inDay && (await count(3600)) >= inDay) period = (await count(900)) >= inDay ? 900 : 3600;
+  if (!filters().period) go({ period }, { replace: true });
 }
 
-period.addEventListener("change", () => (settled = true));
-
-const quiet = () => [el("h2", "No tool calls in this period"), el("p", "There are older ones: choose a longer period.")];
-
-const welcome = () => [
-  el("h2", "No tool calls yet"),
-  el("p", "Point your application at callmend. Each call that its model makes will appear here."),
-  el("pre", `export OPENAI_BASE_URL=${location.origin}/v1\nexport ANTHROPIC_BASE_URL=${location.origin}`),
-  el("p", "To see this page with sample traffic, run ", el("code", "callmend demo --serve"), "."),
-];
+async function whyEmpty() {
+  if (Object.keys(filters()).some((name) => name !== "period")) {
+    return [el("h2", "No call matches"), el("p", "Filters match whole values. Clear one, or choose a longer period.")];
+  }
+  if ((await get("calls", { limit: 1 })).data.length) {
+    return [el("h2", "No tool calls in this period"), el("p", "There are older ones: choose a longer period.")];
+  }
+  return [
+    el("h2", "No tool calls yet"),
+    el("p", "Point your application at callmend. Each call that its model makes will appear here."),
+    el("pre", `export OPENAI_BASE_URL=${location.origin}/v1\nexport ANTHROPIC_BASE_URL=${location.origin}`),
+    el("p", "To see this page with sample traffic, run ", el("code", "callmend demo --serve"), "."),
+  ];
+}

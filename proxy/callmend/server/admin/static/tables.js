@@ -1,69 +1,92 @@
-// The totals by tool, by model and by cause. A name leads to its calls.
+// The totals by name and by cause. Each link adds to the filters, so it leads to exactly the calls that it counts.
 
-import { showCallsOf } from "./calls.js";
+import { filters, linkTo } from "./address.js";
 import { $, el, fill, foreign } from "./dom.js";
-import { OUTCOMES, number, share, sum } from "./words.js";
+import { suggest } from "./filters.js";
+import { OUTCOMES, causeInWords, number, share, sum } from "./words.js";
 
 const ROWS = 6;
-const LUMPED = ["(other)", "(not offered)"];
+const OTHER = "(other)"; // stands for many names, so no filter selects it
 const opened = new Set();
 
 export function showTables(totals) {
-  const show = (id, rows, wrap, none) => {
-    const toggle = () => {
+  function show(id, rows, draw, none) {
+    function toggle() {
       if (!opened.delete(id)) opened.add(id);
       showTables(totals);
-    };
+    }
     const words = opened.has(id) ? "Show fewer" : `Show all ${number(rows.length)}`;
     const more = rows.length > ROWS && el("button.link.more", { name: "more", onclick: toggle }, words);
-    fill($(id), rows.length ? [wrap(opened.has(id) ? rows : rows.slice(0, ROWS)), more] : el("p.empty", none));
-  };
-  const byName = (id, field, extra) => {
-    show(id, largestFirst(totals[id]), (rows) => table(field, rows, extra));
-    fill($(`${id}-seen`), Object.keys(totals[id]).map((value) => !LUMPED.includes(value) && el("option", { value })));
-  };
-  byName("tools", "tool", {});
-  byName("models", "model", { "re-ask tokens": (name) => sum(totals.tokens[name]) });
-  show("repairs", byCause(totals.repairs), (rows) => causes(rows, "repaired"), "No call needed a repair.");
-  show("problems", byCause(totals.problems), (rows) => causes(rows, "reasked"), "No call was sent back.");
-  show("rejections", byCause(totals.rejections), (rows) => causes(rows, "rejected"), "No call was rejected.");
-}
+    fill($(id), rows.length ? [draw(opened.has(id) ? rows : rows.slice(0, ROWS)), more] : el("p.empty", none));
+  }
 
-const largestFirst = (rows) => Object.entries(rows).sort(([, a], [, b]) => sum(b) - sum(a));
+  for (const field of ["tool", "model", "caller", "user"]) {
+    const rows = Object.entries(totals[`${field}s`]).sort(([, a], [, b]) => sum(b) - sum(a));
+    show(`${field}s`, rows, (shown) => table(field, shown, totals.tokens), `No call names a ${field}.`);
+    suggest(field, rows.map(([name]) => name).filter((name) => name !== OTHER));
+  }
+  // One caller and no users is the usual case on a laptop, and says nothing.
+  $("by-who").hidden = Object.keys(totals.callers).length < 2 && Object.keys(totals.users).length === 0;
+
+  const calls = sum(totals.outcomes);
+  const seen = new Set();
+  function showCauses(id, filtersOf, none) {
+    const rows = byCause(totals[id]);
+    show(id, rows, (shown) => causes(shown, calls, filtersOf), none);
+    for (const { cause } of id === "shadow" ? [] : rows) seen.add(cause);
+  }
+  showCauses("repairs", (cause) => ({ cause }), "No call needed a repair.");
+  showCauses("problems", (cause) => ({ cause, outcome: "reasked" }), "No call was sent back.");
+  showCauses("rejections", (cause) => ({ cause, outcome: "rejected" }), "No call was rejected.");
+  showCauses("withheld", (cause) => ({ cause, outcome: "withheld" }), "No call was withheld.");
+  showCauses("shadow", (shadow) => ({ shadow }), "");
+  $("shadow").parentNode.hidden = Object.keys(totals.shadow).length === 0;
+  suggest("cause", [...seen]);
+}
 
 function byCause(tools) {
-  const rows = Object.entries(tools).flatMap(([tool, row]) => Object.entries(row).map((cell) => [tool, ...cell]));
-  return rows.sort((a, b) => b[2] - a[2]);
+  const rows = Object.entries(tools).flatMap(([tool, row]) => Object.entries(row).map(([cause, count]) => ({ tool, cause, count })));
+  return rows.sort((a, b) => b.count - a.count);
 }
 
-function link(name, filters) {
-  if (LUMPED.includes(name)) return el("span.note", name);
-  return el("button.link", { name: JSON.stringify(filters), onclick: () => showCallsOf(filters) }, foreign(name));
-}
+const toCalls = () => $("calls").scrollIntoView();
 
-function table(field, rows, extra) {
-  const counted = Object.keys(OUTCOMES).slice(1, 4);
-  const headings = [field, "calls", "valid", ...counted.map((outcome) => OUTCOMES[outcome]), ...Object.keys(extra)];
-  const cell = (count) => el(count ? "td" : "td.note", number(count));
-  const row = ([name, counts]) => {
+function table(field, rows, tokens) {
+  const headings = [field, "calls", ...Object.values(OUTCOMES)];
+  function row([name, counts]) {
+    const calls = sum(counts);
+    const link = (changes, afterwards, ...children) =>
+      name === OTHER ? el("span", children) : el("a", linkTo({ [field]: name, ...changes }, afterwards), children);
+    function cell(outcome) {
+      if (!counts[outcome]) return el("td.note", "–");
+      return el("td", link({ outcome }, toCalls, share(counts[outcome], calls), " ", el("small", number(counts[outcome]))));
+    }
     const mix = Object.keys(OUTCOMES).map((key) => counts[key] && el(`i.${key}`, { style: { flexGrow: counts[key] } }));
+    const spent = field === "model" && sum(tokens[name]) && el("small", `${number(sum(tokens[name]))} tokens on re-asks`);
     return el(
       "tr",
-      el("th", { scope: "row" }, link(name, { [field]: name }), el("div.mix", mix)),
-      cell(sum(counts)),
-      el("td", share(counts.valid, sum(counts))),
-      counted.map((outcome) => cell(counts[outcome])),
-      Object.values(extra).map((count) => cell(count(name))),
+      el("th", { scope: "row" }, link({}, undefined, foreign(name || "(no name)")), el("div.mix", mix), spent),
+      el("td", link({}, toCalls, el("b", number(calls)))),
+      Object.keys(OUTCOMES).map(cell),
     );
-  };
+  }
   const head = el("thead", el("tr", headings.map((heading) => el("th", { scope: "col" }, heading))));
   return el("table", head, el("tbody", rows.map(row)));
 }
 
-function causes(rows, outcome) {
-  const item = ([tool, cause, count]) => {
-    const bar = el("i", { style: { width: `${(100 * count) / rows[0][2]}%` } });
-    return el("li", el("code", cause), link(tool, { tool, outcome }), el("b", number(count)), el("div.mix", bar));
-  };
+function causes(rows, calls, filtersOf) {
+  function item({ tool, cause, count }) {
+    const changes = { tool, ...filtersOf(cause) };
+    // There is one filter for the cause. A link that replaced it would open more calls than this row counts.
+    const replacesCause = changes.cause && filters().cause && changes.cause !== filters().cause;
+    const cells = [
+      el("code", cause),
+      el("span.note", foreign(tool), causeInWords(cause) && ` · ${causeInWords(cause)}`),
+      el("span.note", share(count, calls)),
+      el("b", number(count)),
+      el("div.mix", el("i", { style: { width: `${(100 * count) / rows[0].count}%` } })),
+    ];
+    return el("li", tool === OTHER || replacesCause ? el("div", cells) : el("a", linkTo(changes, toCalls), cells));
+  }
   return el("ol.causes", rows.map(item));
 }

@@ -8,13 +8,35 @@ export const OUTCOMES = {
   withheld: "withheld",
 };
 
+// The labels that do not explain themselves.
+const CAUSES = {
+  batch: "Another call of the same reply held it back.",
+  approval_pending: "It waits for a person to approve it.",
+  approval_denied: "A person denied it.",
+  approval_expired: "Nobody approved it in time.",
+  made_again: "The model made the same call again, while the first still waited for approval.",
+  client_left: "The client hung up before the call could pass.",
+  store_unavailable: "It needed the store, which was down.",
+  superseded: "A retry of the same request took over.",
+  internal_error: "A fault in callmend stopped it. The server's log has the details.",
+  limit: "It was over a limit of the policy's.",
+  steps: "The request had used all of its steps.",
+};
+
+export const causeInWords = (cause) => (Object.hasOwn(CAUSES, cause) ? CAUSES[cause] : "");
+
 export const sum = (counts) => Object.values(counts ?? {}).reduce((total, count) => total + count, 0);
 export const number = (count) => (count ?? 0).toLocaleString("en");
 export const several = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** Only all of them is 100%. */
-export const share = (part = 0, whole) =>
-  part === whole ? (whole ? "100%" : "–") : `${Math.min(99.9, (100 * part) / whole).toFixed(1)}%`;
+/** Only all of them is 100%, and only none of them is 0%. */
+export function share(part, whole) {
+  if (!whole) return "–";
+  if (part === whole) return "100%";
+  if (!part) return "0%";
+  const percent = (100 * part) / whole;
+  return percent < 0.1 ? "<0.1%" : `${Math.min(99.9, percent).toFixed(1)}%`;
+}
 
 export const moment = (seconds, parts) => new Date(seconds * 1000).toLocaleString(undefined, parts);
 export const DAY = { month: "short", day: "numeric" };

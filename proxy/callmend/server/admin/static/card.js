@@ -1,0 +1,150 @@
+// One call that waits for a person. A card never changes its size by itself, so the cards below it stay in place.
+
+import { get, post } from "./api.js";
+import { el, fill, foreign } from "./dom.js";
+import { oneLine } from "./json.js";
+import { attributes, facts } from "./parts.js";
+import { whenSafe } from "./steady.js";
+import { summary, values } from "./values.js";
+import { clock } from "./words.js";
+
+const MOST_SHOWN = 500_000; // characters; more could freeze the page, and the rest of the queue with it
+const NO_REASON = "This call needs approval."; // the message of a rule that has none of its own
+const TOGETHER = "The calls of one reply pass together, or not at all.";
+const COLOURS = { approved: "valid", denied: "rejected" };
+
+export class Card {
+  settledAt = 0;
+  #approval;
+  #typedName;
+  #onSettled;
+  #isAnswering = false;
+  #cancelArming = () => {};
+  #place = "";
+  #reason = el("input", { maxLength: 2000, ariaLabel: "Reason", placeholder: "Reason, if you deny" });
+  #buttons = el("fieldset", { disabled: true });
+  #status = el("p.status", { role: "status", tabIndex: -1 });
+  #brief = el("span.brief");
+  #details;
+
+  /** `ofReply` is `{position, count}` among the waiting calls of its reply. A card that is not `open` shows one line. */
+  constructor(approval, { ofReply, open, typedName = () => "", onSettled = () => {} }) {
+    this.#approval = approval;
+    this.#typedName = typedName;
+    this.#onSettled = onSettled;
+    const together = ofReply.count > 1 && el("span.badge.withheld", `${ofReply.position} of ${ofReply.count} in one reply`);
+    const line = el("summary", el("h3", foreign(approval.tool)), this.#brief, together);
+    fill(this.#brief, foreign(summary(approval.arguments)));
+    this.#details = el("details", { ontoggle: () => this.#fillOnce(ofReply) }, line);
+    this.node = el("article.card", { ariaLabel: `Approval ${approval.id}` }, this.#details);
+    this.#details.open = open;
+    if (open) this.#fillOnce(ofReply);
+    this.update(approval);
+  }
+
+  get isOpen() {
+    return this.#details.open;
+  }
+
+  #fillOnce(ofReply) {
+    if (this.#details.children.length > 1) return;
+    const approval = this.#approval;
+    const fits = oneLine(approval.arguments).length <= MOST_SHOWN;
+    this.#buttons.append(el("button", { onclick: () => this.#answer("deny") }, "Deny"));
+    if (fits) this.#buttons.append(el("button.primary", { onclick: () => this.#answer("approve") }, "Approve"));
+    const why = [approval.message !== NO_REASON && approval.message, ofReply.count > 1 && TOGETHER].filter(Boolean);
+    const { user, caller, model, rule } = approval;
+    const who = { User: user, Caller: caller, Attributes: attributes(approval.attributes) };
+    this.#details.append(
+      ...why.map((sentence) => el("p", foreign(sentence))),
+      fits ? values(approval.arguments) : tooLarge(approval),
+      facts({ ...who, Model: model, Rule: rule, Expires: clock(approval.expires) }),
+      el("footer", this.#status, this.#reason, this.#buttons),
+    );
+  }
+
+  /** Takes what the server now says of an approval that is still pending. */
+  update(approval) {
+    const isNews = approval.waiting !== this.#approval.waiting || !this.#status.hasChildNodes();
+    this.#approval = approval;
+    if (isNews && !this.settledAt) this.#showRequest();
+  }
+
+  #showRequest() {
+    const ended = "Its request has ended. You can still answer.";
+    fill(this.#status, this.#approval.waiting === false ? el("span.ended", ended) : "Its request is waiting.");
+  }
+
+  /** Call this when the layout may have changed. Buttons that have appeared or moved take no click for a moment. */
+  disarmIfMoved() {
+    const { top, left, width, height } = this.node.getBoundingClientRect();
+    const place = [top + scrollY, left, width, height].map(Math.round).join();
+    if (place === this.#place) return;
+    this.#place = place;
+    if (this.settledAt || this.#isAnswering) return;
+    this.#cancelArming();
+    this.#buttons.disabled = true;
+    let hinted = false;
+    const hint = () => {
+      hinted = true;
+      fill(this.#status, "Move the pointer off the buttons first.");
+    };
+    const arm = () => {
+      this.#buttons.disabled = false;
+      if (hinted) this.#showRequest();
+    };
+    this.#cancelArming = whenSafe(this.#buttons, arm, hint);
+  }
+
+  async #answer(decision) {
+    this.#isAnswering = true;
+    this.#buttons.disabled = true;
+    this.#status.focus({ preventScroll: true });
+    try {
+      const said = { decision, reason: this.#reason.value, approver: this.#typedName() };
+      const { status } = await post(`approvals/${this.#approval.id}`, said);
+      this.#settle(status, status === "approved" ? "Approved." : "Denied.");
+    } catch (error) {
+      if (error.status === 404 || error.status === 409) await this.#settleAsRecorded("Your answer did not count. ");
+      else fill(this.#status, el("span.fault", `${error.message} Your answer may not have arrived.`));
+      this.#buttons.disabled = this.settledAt > 0;
+    }
+    this.#isAnswering = false;
+  }
+
+  /** Call this when the approval is no longer pending. */
+  async noteGone() {
+    if (!this.settledAt && !this.#isAnswering) await this.#settleAsRecorded("");
+  }
+
+  async #settleAsRecorded(preface) {
+    this.#settle("", `${preface}It is no longer pending.`);
+    const recorded = await get(`approvals/${this.#approval.id}`).catch(() => null);
+    if (recorded) this.#settle(recorded.status, preface + ending(recorded));
+    else if (Date.now() / 1000 >= this.#approval.expires) this.#settle("", preface + ending({ status: "expired" }));
+  }
+
+  #settle(status, words) {
+    this.#cancelArming();
+    this.settledAt = Date.now();
+    this.#buttons.disabled = true;
+    this.node.className = `card settled ${COLOURS[status] ?? "withheld"}`;
+    this.#status.title = words;
+    fill(this.#status, foreign(words));
+    if (!this.isOpen) fill(this.#brief, foreign(words));
+    this.#onSettled();
+  }
+}
+
+/** How an approval ended, in a sentence. */
+export function ending({ status, approver, answered, reason }) {
+  if (status === "expired") return "It expired with no answer.";
+  if (status === "withdrawn") return "It was withdrawn, since the call can no longer pass.";
+  const verb = status === "approved" ? "Approved" : "Denied";
+  return `${verb} by ${approver}${answered ? ` at ${clock(answered)}` : ""}${reason ? `: ${reason}` : "."}`;
+}
+
+function tooLarge({ id }) {
+  const commands = el("pre", `callmend approvals list\ncallmend approvals approve ${id}`);
+  return el("div", el("p.fault", "The arguments are too large to show here. Read and approve them in a terminal."), commands);
+}
