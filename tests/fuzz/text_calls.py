@@ -35,7 +35,7 @@ def check(raw):
     size, beside_calls, text = data.ConsumeIntInRange(1, 9), data.ConsumeBool(), reply(data)
     shown, calls = scan([text], beside_calls)
     assert scan((text[at : at + size] for at in range(0, len(text), size)), beside_calls) == (shown, calls), text
-    assert calls or shown == text or "</think>" in text, text
+    assert calls or shown == text, text
     for call in calls:
         assert call.written, text
         for verdict in TOOLBOX.check(call):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from callmend import calls
+from callmend.core import calls
 from callmend.core.calls import Call, Shaping, Tool
 from callmend.repair import rules, toolbox, walk
 from callmend.schema import document, patterns, problems, shapes

@@ -234,13 +234,71 @@ def test_validate_repairs_nothing():
     assert codes == [[], ["type"], ["not_finite"]]
 
 
-def test_takes_text():
+def test_the_types_of_an_argument():
     toolbox = Toolbox([Tool("t", {"properties": {"s": STR, "n": INT, "either": {"anyOf": [STR, INT]}}})])
-    assert [toolbox.takes_text("T", name) for name in ("S", "n", "either", "other")] == [True, False, None, None]
-    assert toolbox.takes_text("other", "s") is None
+    assert [toolbox.checker("T").types((name,)) for name in ("S", "n")] == [{"string"}, {"integer"}]
+    assert "string" in toolbox.checker("T").types(("either",))
+    assert toolbox.checker("other") is None
 
 
 def test_a_built_in_tool_cannot_be_packed_as_a_function():
     packed = json.dumps({"tool_uses": [{"recipient_name": "shell", "parameters": {"commands": ["ls"]}}]})
     (verdict,) = Toolbox([Tool("shell", kind="builtin")]).check(Call("multi_tool_use.parallel", packed))
     assert (verdict.action, verdict.problems[0].code) == ("reask", "wrong_kind")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "query</arg_key><arg_key>sql</arg_key><arg_value>a</arg_value>",
+        "query<|tool_call_argument_begin|>sql=a",
+        "query[ARGS](sql='a')",
+        "query</name>\n<parameter=sql>a",
+        "query<|x|><dry_run/>",
+    ],
+)
+def test_arguments_in_a_name_are_never_cut_off(name):
+    assert outcome({}, {}, name) == "unknown_tool"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '{"a": 1}{"a": 1, "b": 2}',
+        '{"a": 1, "b": 2}{"a": 1}',
+        '{"a": 1}{"b": 2}',
+        '{"a": "/tmp"}{"a": "/tmp/cache"}',
+        '{"a": [1]}{"a": [1, 2]}',
+        '{"a": {"b": 1}}{"a": {"b": 1, "c": 2}}',
+        '{"a": null}{"a": 1}',
+        '{"a": [1, // ... and so on\n]}',
+        '{"a": 10 // 2\n}',
+    ],
+)
+def test_what_may_be_unfinished_is_asked_again(written):
+    assert outcome(written, {}) == "bad_json"
+
+
+@pytest.mark.parametrize(
+    "text", [r"C:\temp\new", r"del D:\tmp", r"..\new", r"\\nas\tmp", r"src\test.py", r"docs\readme", r"\frac{1}{2}"]
+)
+def test_a_path_whose_backslashes_look_like_escapes_is_never_repaired(text):
+    schema = {"properties": {"path": {"type": "string"}, "n": {"type": "integer"}}}
+    assert outcome(f"{{'path': '{text}'}}", schema) == "ambiguous_escape"
+    assert outcome(f'{{"path": "{text}", "n": "1"}}', schema) == "ambiguous_escape"
+    assert outcome({"path": text, "n": "1"}, schema) == {"path": text, "n": 1}
+
+
+@pytest.mark.parametrize("text", ["for x in y:\n\tpass", "Q:\nwhy", "a\r\nb", "a.txt\nnew.txt", "one\ntwo"])
+def test_line_breaks_are_no_paths(text):
+    assert outcome(repr({"text": text}), {}) == {"text": text}
+
+
+def test_a_key_of_a_wrapper_may_be_an_argument():
+    schema = {"properties": {"name": {"type": "string"}, "n": {"type": "integer"}}}
+    assert outcome({"name": "query", "arguments": {"n": 1}}, schema) == "unknown_argument"
+    assert outcome({"name": "query", "arguments": {"name": "a"}}, schema) == {"name": "a"}
+
+
+def test_an_option_keeps_its_case():
+    assert outcome({"-c": 1}, {"properties": {"-C": {}}, "additionalProperties": True}) == "unknown_argument"

@@ -23,9 +23,12 @@ TOOLBOX = Toolbox(
                     "items": {"type": "array"},
                     "note": {"type": ["string", "null"]},
                     "anything": {},
+                    "place": {"type": "object", "properties": {"zip": STRING, "floors": {"items": INTEGER}}},
                 },
             },
         ),
+        Tool("close", {"properties": {"id": INTEGER, "type": STRING, "note": STRING}}),
+        Tool("status", {"type": "object", "properties": {}}),
         Tool("patch", kind="text"),
         Tool("bash", kind="builtin"),
     ]
@@ -38,6 +41,19 @@ def scan(pieces, beside_calls=False):
     shown = [scanner.feed(piece) for piece in pieces]
     rest, calls = scanner.close(beside_calls)
     return "".join(shown) + rest, calls
+
+
+def is_doubtful(text):
+    """The same must come of reading a letter at a time."""
+    answers = set()
+    for pieces in ([text], text):
+        scanner = Scanner(TOOLBOX)
+        for piece in pieces:
+            scanner.feed(piece)
+        scanner.close()
+        answers.add(scanner.doubtful)
+    [answer] = answers
+    return answer
 
 
 def outcome(text):
@@ -62,5 +78,6 @@ def _documented():
 _SECTIONS = dict(_documented())
 MARKED = _SECTIONS["Marked calls"]
 UNMARKED = _SECTIONS["A reply that is only a call"]
+DOUBTFUL = _SECTIONS["When the model is asked first"]
 REASKED = _SECTIONS["What goes back to the model"]
 QUOTED = _SECTIONS["What stays text"]

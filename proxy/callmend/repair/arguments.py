@@ -7,13 +7,15 @@ from functools import cached_property
 from callmend.core.calls import Problem, Repair, Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.repair import rules
-from callmend.repair.names import Spellings, fold, tool_names
+from callmend.repair.names import Spellings, fold, is_other_option, tool_names
 from callmend.repair.oddities import Tidier, conflict
 from callmend.repair.syntax import Survey, Unreadable, survey
 from callmend.repair.walk import MAX_RECORDED, Change, Walk, rename
 from callmend.schema.contract import compile_contract
 from callmend.schema.patterns import MAX_BACKTRACKED, Undecided
 from callmend.schema.problems import MAX_PROBLEMS, explain, undeclared
+from callmend.schema.shapes import Node
+from callmend.schema.values import Path
 
 _WRAPPERS = ("arguments", "parameters", "properties", "args", "params", "kwargs", "input", "function")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name")
@@ -103,6 +105,9 @@ class Checker:
         inner = rules.decode(value[key]) if isinstance(value[key], str) else value[key]
         if not isinstance(inner, dict):
             return None
+        labels = [label for label in value if label != key and self.contract.knows(label)]
+        if any(label not in inner for label in labels):  # `name` may be the argument of that name
+            return None
         return (key, inner) if not inner or any(map(self.is_expected, inner)) else None
 
     def _is_label(self, key: str, item: Json) -> bool:
@@ -134,7 +139,12 @@ class Checker:
             name = self._spellings.find(key) if key not in self.contract.declared else None
             return name if name and (name.casefold() == key.casefold() or (strict and self.meant(key) != key)) else None
 
-        value = rename(rename(value, self._alias, "alias", changes), respelled, "key_spelling", changes)
+        for key in value:
+            if (name := respelled(key)) and is_other_option(key, name):
+                problems.append(undeclared((key,), self.contract.declared, value[key]))
+                value = {other: item for other, item in value.items() if other != key}
+        value = rename(value, self._alias, "alias", changes)
+        value = rename(value, respelled, "key_spelling", changes)
         twice = {key: name for key in value if (name := self._alias(key) or respelled(key))}
         problems += [conflict((name,), key) for key, name in twice.items()]
         return {key: item for key, item in value.items() if key not in twice}
@@ -167,15 +177,34 @@ class Checker:
             pieces = [piece.strip() for piece in text.split(separator)] if text.strip() else []
             if separator.isspace():
                 pieces = [piece for piece in pieces if piece]
-            if "array" in self.types(key):
+            if "array" in self.types((key,)):
                 value = value | {key: pieces}
                 changes.append(Change("split", (key,), text, pieces))
         return value
 
-    def types(self, key: str) -> frozenset[str]:
-        shapes = self.contract.node.shapes
-        naming = [shape for shape in shapes if key in shape.declared] or shapes
-        return frozenset().union(*(shape.member(key).types for shape in naming))
+    def types(self, path: Path) -> frozenset[str]:
+        """The types that the value at `path` could have."""
+        return frozenset().union(*(node.types for node in self._nodes(path)))
+
+    def fits(self, path: Path, value: Json) -> bool:
+        try:
+            return any(node.accepts(value) for node in self._nodes(path))
+        except Undecided:
+            return False
+
+    def _nodes(self, path: Path) -> set[Node]:
+        nodes = {self.contract.node}
+        for depth, step in enumerate(path):
+            shapes = [shape for node in nodes for shape in node.shapes]
+            if isinstance(step, int):
+                nodes = {shape.item(step) for shape in shapes if "array" in shape.types}
+                continue
+            if depth == 0:
+                step = self.meant(step) or step
+            shapes = [shape for shape in shapes if "object" in shape.types]
+            naming = [shape for shape in shapes if step in shape.declared]
+            nodes = {shape.member(step) for shape in naming or shapes}
+        return nodes
 
     @cached_property
     def _ordinary(self) -> frozenset[str]:

@@ -47,14 +47,25 @@ def read_time(text: str) -> str | None:
     hours, minutes, seconds, fraction, half, zone = match.groups("")
     hour = int(hours)
     if half and 1 <= hour <= 12:
-        hour = hour % 12 + 12 * (half == "p")
+        hour %= 12
+        if half == "p":
+            hour += 12
     elif half or not minutes or len(hours) == 1:  # `3:30` may be in the afternoon
         return None
     try:
         clock = time(hour, int(minutes or 0), int(seconds or 0))
     except ValueError:
         return None
-    return f"{clock}{fraction}{'Z' if zone.isalpha() else zone and f'{zone[:3]}:{zone[-2:]}'}"
+    if not zone:
+        return f"{clock}{fraction}"
+    if zone.isalpha():
+        return f"{clock}{fraction}Z"
+    offset = f"{zone[:3]}:{zone[-2:]}"
+    # `10:00-11:00` is a span of time. A zone follows the seconds, or is written as `-0500`.
+    may_end_a_span = (not seconds and ":" in zone) or offset[1:] > f"{clock:%H:%M}"
+    if offset.startswith("-") and may_end_a_span:
+        return None
+    return f"{clock}{fraction}{offset}"
 
 
 def _dates(text: str) -> list[tuple[str, str]]:

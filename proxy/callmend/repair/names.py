@@ -6,12 +6,45 @@ from collections.abc import Iterable, Iterator
 # A separator joins words. A sign (`-1`, `A-`) or a break between digits (`1.5`) is part of the meaning.
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_.-]++(?=[^\W_])|(?<=\d)[\s_.-]++(?=[^\W\d_])")
 _TOKENS = re.compile(r"(?:<[|｜/]|\[ARGS\]).*", re.DOTALL)
+# What may be cut off a name: template tokens, and the words of a header. Anything else may be an argument.
+_ONLY_TOKENS = re.compile(
+    r"(?:<[|｜]?/?[\w▁:|｜]*+(?:>|\Z)|\[ARGS\]|\s|commentary|analysis|final|assistant|json|code)++"
+)
 _PREFIX = re.compile(r"\A(?:to=)?(?:functions?|tools?|default_api)[./:]", re.IGNORECASE)
 _SUFFIX = re.compile(r"(?::\d{1,6}|\(\))\Z")
 
+_WORD = re.compile(r"(\d?)[ _]?([^\W\d_]+)")
+# Units in which b is a bit and B a byte, m is milli and M mega, or p is pico and P peta.
+_UNIT = re.compile(r"[kmgtp]?i?b(?:ps)?|[mp](?:[mgslwvajnftchωΩ]|wh|ah|hz|pa|ev|sv|ohm)", re.IGNORECASE)
+_PLAIN_WORDS = ("on", "no", "ok", "up", "in")
+
 
 def fold(name: str) -> str:
-    return _SEPARATORS.sub("", name.strip().strip("_")).casefold() or name
+    bare = name.strip()
+    if len(bare) > 2 and bare[0] == bare[-1] == '"':
+        bare = bare[1:-1]
+    return _SEPARATORS.sub("", bare.strip("_")).casefold() or name
+
+
+def case_may_matter(written: str, name: str) -> bool:
+    """Whether two spellings that fold alike differ in the case of a short code or a unit, as `1M` and `1m` do."""
+    letters = "".join(filter(str.isalpha, written))
+    start = 0
+    for digit, word in _WORD.findall(name):
+        other = letters[start : start + len(word)]
+        start += len(word)
+        if other == word or word.lower() in _PLAIN_WORDS:
+            continue
+        if len(letters) == 1 or (digit and len(word) <= 2) or (len(word) > 1 and _UNIT.fullmatch(word)):
+            return True
+        if len(letters) == 2 and not (word.islower() or other.islower()):  # cobalt is Co, and carbon monoxide CO
+            return True
+    return False
+
+
+def is_other_option(written: str, name: str) -> bool:
+    """Whether two keys are options of one letter that differ in case, as `-c` and `-C` do."""
+    return len(name) == 2 and name[0] == "-" and written != name and written.casefold() == name.casefold()
 
 
 class Spellings:
@@ -23,7 +56,9 @@ class Spellings:
     def find(self, written: str) -> str | None:
         """None when no name fits, or several do."""
         names = self._names.get(fold(written), [])
-        return written if written in names else names[0] if len(names) == 1 else None
+        if written in names:
+            return written
+        return names[0] if len(names) == 1 else None
 
 
 def tool_names(written: str) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -31,8 +66,9 @@ def tool_names(written: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     yield written, ()
     name = written.strip()
     rules: tuple[str, ...] = ()
-    if (tokens := _TOKENS.search(name)) and "{" not in tokens[0]:  # arguments among them would be lost
-        name, rules = name[: tokens.start()].strip(), ("name_token",)
+    if (tokens := _TOKENS.search(name)) and _ONLY_TOKENS.fullmatch(tokens[0]):
+        name = name[: tokens.start()].strip()
+        rules = ("name_token",)
         yield name, rules
     if (bare := _SUFFIX.sub("", _PREFIX.sub("", name))) != name:
         yield bare, (*rules, "name_prefix")

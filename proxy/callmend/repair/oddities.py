@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from callmend.core.calls import Problem
 from callmend.jsontext import Json, JsonObject
+from callmend.repair.rules import DOT_GROUPS
 from callmend.repair.walk import MAX_RECORDED, Change, Effort
 from callmend.schema.shapes import Node, Shape
 from callmend.schema.values import Path, is_whole, literal, same, spelled
@@ -40,6 +41,9 @@ class Tidier:
                 for key, item in value.items()
             }
         if not shapes or any("number" in shape.types for shape in shapes) or abs(value) > _LARGEST:
+            return value
+        if DOT_GROUPS.fullmatch(str(value)):
+            self.problems.append(Problem("type", spelled(path), "an integer, with no dot in it", literal(value)))
             return value
         if len(self.changes) < MAX_RECORDED:
             self.changes.append(Change("whole_number", path, value, int(value)))

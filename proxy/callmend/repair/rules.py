@@ -10,33 +10,53 @@ from functools import lru_cache
 
 from callmend.jsontext import Json
 from callmend.repair.dates import read_date, read_date_time, read_time
-from callmend.repair.names import Spellings
+from callmend.repair.names import Spellings, case_may_matter
+from callmend.repair.strings import misreads_backslash
 from callmend.repair.syntax import Unreadable, read_json, read_number
 from callmend.schema.shapes import Shape
 from callmend.schema.values import kind
 
 DECLINE = object()
 NULL_WORDS = ("null", "None")
+DOT_GROUPS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")  # in much of the world, 25.000 is twenty-five thousand
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "1", "是"), True) | dict.fromkeys(("false", "no", "0", "否"), False)
 _DATE_READERS = {"date": read_date, "date-time": read_date_time, "time": read_time}
 _DATE_PATTERN = re.compile(r"\{4\}\)?\\?-")  # as in ^\d{4}-\d{2}-\d{2}$
 _COMMA = re.compile("[,，、]")
-_THOUSANDS = re.compile(r"-?[1-9]\d?(?:,\d{3})+(?:\.\d+)?")
-# What may be several values: a separator, a bracket, an option (`ls -l`), or only paths, addresses or numbers.
-_NOT_PLAIN = re.compile(
-    r"[,;，、；\n\t|]|\A[\[{(\"]|\s--?[^\W\d]|\s&&\s|\A(?:(?:(?=\S*?[./@]\w)\S++|\d++)(?: ++|\Z)){2,}+\Z"
+_COMMA_GROUPS = re.compile(r"-?[1-9](?:\d?(?:,\d{3})+|\d\d,\d{3}|\d?(?:,\d\d)+,\d{3})(?:\.\d+)?")  # 1,250 or 1,25,500
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_NUMERIC_FORMATS = re.compile(r"u?int\d*|integer|long|number|decimal|double|float")
+
+# Signs that a string holds several values.
+_SEVERAL = re.compile(
+    r"""[,;|，、；｜﹐﹑､،؛፣፤၊·•\n\r\t]                  # a separator
+    | \A[\[{("<]                                       # a bracket, or markup
+    | </\w
+    | \s--?[^\W\d] | \s(?:&&?|[+/])\s                  # a command line, or a joining sign
+    | \s(?:and|or|AND|OR|und|oder|et|ou|y|e|o|en|och|og|и|или|ve|dan|và|أو)\s | \sو | [和与與及或]
+    """,
+    re.VERBOSE,
 )
+_ADDRESS = re.compile(r"[./@]\w|\A\d+\Z")  # a word that is a path, an address or a number
+_NOTHING = ("", "null", "none", "nil", "n/a")
 
 
 def number_from_string(value: Json, shape: Shape) -> Json:
-    number = read_number(value.strip()) if isinstance(value, str) and "integer" in shape.types else None
+    if not isinstance(value, str) or "integer" not in shape.types:
+        return DECLINE
+    text = value.strip()
+    if DOT_GROUPS.fullmatch(text):
+        return DECLINE
+    number = read_number(text)
     return DECLINE if number is None else number
 
 
 def string_from_number(value: Json, shape: Shape) -> Json:
     if kind(value) not in ("integer", "number") or "string" not in shape.types:
         return DECLINE
+    if not all(_NUMERIC_FORMATS.fullmatch(str(name)) for name in shape.notes("format")):
+        return DECLINE  # 3600 may be a duration or a timestamp, but "3600" is neither
     return DECLINE if isinstance(value, Decimal) and "E" in str(value) else str(value)
 
 
@@ -53,8 +73,14 @@ def null_word(value: Json, shape: Shape) -> Json:
 def enum_spelling(value: Json, shape: Shape) -> Json:
     if not isinstance(value, str | bool) or not shape.options:
         return DECLINE
-    member = _members(shape).find(value if isinstance(value, str) else str(value).lower())
-    return DECLINE if member is None else member
+    written = value if isinstance(value, str) else str(value).lower()
+    member = _members(shape).find(written)
+    if member is None or case_may_matter(written, member):
+        return DECLINE
+    has_signs = any("+" in option for option in shape.options if isinstance(option, str))
+    if has_signs and written.count("-") != member.count("-"):  # beside UTC+5, the hyphen of UTC-5 is no separator
+        return DECLINE
+    return member
 
 
 def date_spelling(value: Json, shape: Shape) -> Json:
@@ -74,7 +100,9 @@ def json_in_string(value: Json, shape: Shape) -> Json:
 
 
 def comma_list(value: Json, shape: Shape) -> Json:
-    if not isinstance(value, str) or "array" not in shape.types or _THOUSANDS.fullmatch(value.strip()):
+    if not isinstance(value, str) or "array" not in shape.types or _COMMA_GROUPS.fullmatch(value.strip()):
+        return DECLINE
+    if "number" in shape.item(0).types and _DECIMAL_COMMA.fullmatch(value.strip()):
         return DECLINE
     pieces = [piece.strip() for piece in _COMMA.split(value)]
     if len(pieces) == 1 or (shape.item(0).accepts(value) and _is_enum(shape)):
@@ -90,8 +118,7 @@ def wrap_in_list(value: Json, shape: Shape) -> Json:
     if isinstance(value, dict):  # `{"items": […]}` is a wrapper, and no item
         fits = value and any(value.keys() <= item.declared.keys() for item in shape.item(0).shapes)
     elif isinstance(value, str):
-        plain = value.strip() not in ("", *NULL_WORDS) and not _NOT_PLAIN.search(value.lstrip())
-        fits = plain or (_is_enum(shape) and shape.item(0).accepts(value))
+        fits = _is_one_item(value) or (_is_enum(shape) and shape.item(0).accepts(value))
     else:
         fits = True
     return [value] if fits else DECLINE
@@ -121,6 +148,8 @@ def decode(text: str) -> Json:
     """The one list or object that `text` spells, encoded once or more; else DECLINE."""
     value: Json = text
     while isinstance(value, str) and value.lstrip().startswith(("[", "{", "(", '"', "`")):
+        if misreads_backslash(value):
+            return DECLINE
         try:
             value, *glued = read_json(value).values
         except Unreadable:
@@ -133,6 +162,16 @@ def decode(text: str) -> Json:
 @lru_cache(64)
 def _members(shape: Shape) -> Spellings:
     return Spellings(option for option in shape.options or () if isinstance(option, str))
+
+
+def _is_one_item(text: str) -> bool:
+    if text.strip().lower() in _NOTHING or _SEVERAL.search(text.lstrip()):
+        return False
+    words = text.split()
+    addresses = [word for word in words if _ADDRESS.search(word)]
+    if len(words) > 1 and len(addresses) == len(words):
+        return False
+    return sum(not word[0].isdigit() for word in addresses) < 2
 
 
 def _is_enum(shape: Shape) -> bool:

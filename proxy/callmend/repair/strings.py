@@ -9,6 +9,19 @@ _SIMPLE = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 _DISPUTED = {'"': "'xU\n", "'": "/av01234567\n"}
 # Once decoded, the remains of a path or a pattern: `\b`, `\f`, `C:\new`, `docs\readme`.
 _MISREAD = re.compile(r"[\b\f]|\A[A-Za-z]:[\n\r\t]|\A[^ \n\r\t]*+[\n\r\t][^ ]*[^ \n]\Z")
+# Before decoding: an escape that was far more likely meant as a backslash and a letter.
+_UNLIKELY_ESCAPE = re.compile(
+    r"""\\(?<!\\\\)(?:[bf][A-Za-z]|r[a-z])                                # \begin, \frac, docs\readme
+    | (?:["'](?:[c-zC-PR-Z]:|\.\.?|\\\\[\w.-]++)|[ =][C-H]:)\\[nt][a-z0-9]  # C:\temp, ..\new, \\server\tmp
+    | ["'][\w-]++(?:\\[nt][a-z][\w-]*+)++\.\w{1,4}["']                    # src\test.py
+    """,
+    re.VERBOSE,
+)
+
+
+def misreads_backslash(text: str) -> bool:
+    """Whether JSON or Python `text` holds a path or a pattern whose single backslashes all happen to be escapes."""
+    return "\\" in text and _UNLIKELY_ESCAPE.search(text) is not None
 
 
 class TwoReadings(Exception):

@@ -17,7 +17,8 @@ from callmend.schema.values import clip, is_whole, literal, same
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(\.[0-9]++)?([eE][-+]?[0-9]++)?")
 _WORD = re.compile(r"[\w$.+-]++")
 _SPACE = re.compile(r"[\s\ufeff]*+")
-_COMMENT = re.compile(r"(?://|#)[^\r\n]*+|/\*.*?\*/", re.DOTALL)
+# `// ...` stands for values that were left out, and `// 2` is a division: neither is a comment.
+_COMMENT = re.compile(r"(?!(?://|#|/\*) *+(?:\.\.\.|…)|// *+\d++\s*+[,\]}])(?:(?://|#)[^\r\n]*+|/\*.*?\*/)", re.DOTALL)
 _STRINGS = {quote: re.compile(rf"{quote}((?:[^{quote}\\]++|\\.)*+){quote}", re.DOTALL) for quote in "\"'"}
 _FENCE = re.compile(r"(`++) ?[A-Za-z0-9_]*+")
 _CLOSERS = re.compile(r"[})\]][})\]\s]*+")
@@ -144,6 +145,11 @@ def _survey(container: list[Json] | JsonObject, found: Survey, depth: int) -> No
             found.oddities |= is_whole(item)
 
 
+def ambiguous_escape() -> Unreadable:
+    expected = "JSON escapes only, with every literal backslash doubled"
+    return Unreadable("ambiguous_escape", expected, "backslashes that can be read in two ways")
+
+
 def _too_deep() -> Unreadable:
     return Unreadable("too_deep", f"at most {MAX_NESTING} levels of nesting", "more")
 
@@ -261,8 +267,7 @@ class _Reader:
         try:
             return self._escapes.decode(match[1], quote)
         except TwoReadings:
-            expected = "JSON escapes only, with every literal backslash doubled"
-            raise Unreadable("ambiguous_escape", expected, "backslashes that can be read in two ways") from None
+            raise ambiguous_escape() from None
         except UnicodeError:
             raise _half_a_character() from None
 

@@ -8,9 +8,20 @@ from functools import cached_property
 from callmend.core.calls import Action, Call, Problem, Repair, Tool, Verdict
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.repair.arguments import Checked, Checker
+from callmend.repair.glued import separate_calls
 from callmend.repair.names import Spellings, tool_names
 from callmend.repair.rules import decode
-from callmend.repair.syntax import Reading, Survey, Unreadable, encoded, read_surveyed, survey, written
+from callmend.repair.strings import misreads_backslash
+from callmend.repair.syntax import (
+    Reading,
+    Survey,
+    Unreadable,
+    ambiguous_escape,
+    encoded,
+    read_surveyed,
+    survey,
+    written,
+)
 from callmend.schema import SchemaError
 from callmend.schema.patterns import Pattern, limit_large
 from callmend.schema.problems import listing
@@ -78,21 +89,15 @@ class Toolbox:
         """The names of the tools whose schemas hold a pattern that can be slow even on a short text."""
         return {name for name, checker in self._checkers.items() if checker.contract.has_slow_patterns}
 
-    def takes_text(self, tool_name: str, argument: str) -> bool | None:
-        """For formats with unquoted values: True if only a string fits, False if no string does, else None."""
-        if not (tool := self.resolve(tool_name)):
-            return None
-        checker = self._checkers[tool.name]
-        types = checker.types(checker.meant(argument) or argument)
-        return True if types == {"string"} else None if "string" in types or not types else False
+    def checker(self, name: str) -> Checker | None:
+        """What knows the arguments of the tool that a written name means."""
+        tool = self.resolve(name)
+        return self._checkers[tool.name] if tool else None
 
-    def is_foreign(self, tool_name: str, arguments: str) -> bool:
-        """Whether `arguments` is an object with keys, none of which the tool would take."""
-        tool, value = self.resolve(tool_name), decode(arguments)
-        if not (tool and isinstance(value, dict) and value):
-            return False
-        checker = self._checkers[tool.name]
-        return checker.contract.closed and not any(map(checker.is_expected, value))
+    @cached_property
+    def reads_text(self) -> bool:
+        """Whether a call that is written as text counts for any tool."""
+        return not self.tools or any(tool.shaping.text_calls for tool in self.tools.values())
 
     def _resolve(self, name: str) -> tuple[Tool | None, Repairs]:
         if tool := self.tools.get(name):
@@ -147,17 +152,7 @@ class Toolbox:
     def _glued(self, call: Call, tool: Tool, reading: Reading, found: Survey, repairs: Repairs) -> list[Verdict]:
         if len(reading.values) > MAX_PACKED:
             raise _too_many()
-        distinct: list[Checked] = []
-        for value in reading.values:
-            checked = self._checkers[tool.name].check(value, found)
-            if not value and checked.problems and any(reading.values):
-                continue  # the placeholder with which some servers open a call
-            if not (distinct and same(distinct[-1].value, checked.value) and not checked.problems):
-                distinct.append(checked)
-        values = [checked.value for checked in distinct if not checked.problems]
-        # A, B, A may be a resend or a switch turned back, and {} beside others a placeholder or a call.
-        if len(values) > 1 and any(not one or any(same(one, o) for o in values[:n]) for n, one in enumerate(values)):
-            raise Unreadable("bad_json", "one JSON object for each call", "several in one")
+        distinct = separate_calls(reading.values, found, self._checkers[tool.name])
         repairs += (*reading.repairs, Repair("glued_objects", "", len(reading.values), len(distinct)))
         return [_verdict(call, tool, checked, repairs, found, untouched=False) for checked in distinct]
 
@@ -223,10 +218,17 @@ def _too_many() -> Unreadable:
 
 
 def _verdict(call: Call, tool: Tool, checked: Checked, repairs: Repairs, found: Survey, untouched: bool) -> Verdict:
+    if (repairs or checked.repairs) and _misread(call):
+        raise ambiguous_escape()
     text = call.arguments if untouched else dumps(checked.value).decode()
     arguments = plain(checked.value) if found.fractions or not untouched else checked.value
     action: Action = "reask" if checked.problems else "allow"
     return Verdict(call, tool.name, tool, action, arguments, text, repairs + checked.repairs, checked.problems)
+
+
+def _misread(call: Call) -> bool:
+    """Only what the model itself wrote as an escape counts: between tags, a backslash is a backslash."""
+    return misreads_backslash(call.arguments) and (call.written is None or misreads_backslash(call.written))
 
 
 def _as_text(verdict: Verdict) -> Verdict:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from callmend.core.calls import MAX_NESTING, Repair
 from callmend.jsontext import Json, JsonObject
 from callmend.repair import rules
-from callmend.repair.names import Spellings
+from callmend.repair.names import Spellings, is_other_option
 from callmend.repair.syntax import Unreadable
 from callmend.schema.problems import distance
 from callmend.schema.shapes import Node, Shape
@@ -22,6 +22,11 @@ _OPENER = re.compile(r"[\[{(]")
 _LIST_MAKERS = (rules.wrap_in_list, rules.comma_list)
 _ALWAYS_POSSIBLE = (rules.string_from_number, rules.wrap_in_list, rules.unwrap_list)
 _COMMAND_KEYS = {"command", "cmd", "argv", "args", "arguments", "entrypoint"}
+# In a condition null asks for the rows without a value, and in a change it clears one.
+_KEYS_WHERE_NULL_COUNTS = {"where", "filter", "filters", "condition", "conditions", "criteria", "match", "selector"}
+_KEYS_WHERE_NULL_COUNTS |= {"set", "patch", "update", "updates", "changes"}
+_NULL = re.compile(r"\b(?:null|None|nil)\b|NULL|\bNull\b")
+_NULL_BY_DEFAULT = re.compile(r"default\w*\W+(?:\w+\W+){0,2}?(?:null|none|nil)\b", re.IGNORECASE)
 
 
 class Change(NamedTuple):
@@ -116,13 +121,15 @@ class Walk:
             if isinstance(step, str) and not inner.changes and _means_absent(step, item, shape):
                 del members[step]
                 inner = Attempt(None, [Change("null_for_optional", (), item, None)])
-            elif _is_command_line(step, item, inner):
+            elif _is_command_line(step, item, inner) or _loses_null(step, inner):
                 continue
             else:
                 members[step] = inner.value
             ambiguous |= inner.ambiguous
             for rule, path, before, after in inner.changes[: max(MAX_RECORDED - len(changes), 0)]:
                 changes.append(Change(rule, (step, *path), before, after))
+        if value and not members:  # with all its nulls dropped, a filter would match everything
+            return Attempt(value, [])
         return Attempt(members if changes else value, changes, ambiguous)
 
 
@@ -145,6 +152,12 @@ def _is_command_line(key: str | int, value: Json, attempt: Attempt) -> bool:
     """As the only item of a list, `git status` would be the name of one program."""
     wrapped = key in _COMMAND_KEYS and isinstance(value, str) and attempt.value == [value]
     return wrapped and len(value.split(maxsplit=1)) > 1
+
+
+def _loses_null(key: str | int, attempt: Attempt) -> bool:
+    if not isinstance(key, str) or key.lower() not in _KEYS_WHERE_NULL_COUNTS:
+        return False
+    return any(change.rule == "null_for_optional" for change in attempt.changes)
 
 
 def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
@@ -173,7 +186,22 @@ def _is_progress(shape: Shape, attempt: Attempt) -> bool:
 def _means_absent(key: str, value: Json, shape: Shape) -> bool:
     if key not in shape.declared or key in shape.required:
         return False
-    return value is None or (value in rules.NULL_WORDS and "string" not in shape.member(key).types)
+    is_null = value is None or (value in rules.NULL_WORDS and "string" not in shape.member(key).types)
+    return is_null and not _null_has_meaning(key, shape)
+
+
+@lru_cache(256)
+def _null_has_meaning(key: str, shape: Shape) -> bool:
+    """Whether the schema speaks of null for this key, by its type or in its description, though it refuses it."""
+    parts = [inner for part in shape.parts for inner in part.member(key)]
+    parts += [part for member in shape.member(key).shapes for part in member.parts]
+    if any(part.notes.get("default", "") is None for part in parts):
+        return False
+    for part in parts:
+        description = _NULL_BY_DEFAULT.sub("", str(part.notes.get("description", "")))
+        if "null" in part.keywords.get("type", ()) or _NULL.search(description):
+            return True
+    return False
 
 
 def _keys(value: JsonObject, shape: Shape, changes: list[Change]) -> JsonObject:
@@ -183,6 +211,8 @@ def _keys(value: JsonObject, shape: Shape, changes: list[Change]) -> JsonObject:
 
     def meant(key: str) -> str | None:
         name = None if shape.knows(key) else spellings.find(key)
+        if name is None or is_other_option(key, name):
+            return None
         extra = shape.member(key)
         invited = extra.parts and extra.accepts(value[key])  # as an extra key, in so many words
         return name if name in shape.required or not invited else None

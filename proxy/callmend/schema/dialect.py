@@ -56,12 +56,15 @@ def declared_draft(schema: JsonObject) -> str | None:
     return next((draft for form, draft in _DRAFTS.items() if form.search(str(named))), None) if named else None
 
 
-def modernise(schema: JsonObject, draft: str | None) -> None:
-    """Rewrites the keywords of `schema` in place, leaving its subschemas to the caller."""
+def modernise(schema: JsonObject, draft: str | None, optional: bool) -> None:
+    """Rewrites the keywords of `schema` in place, but not its subschemas. An `optional` property may be left out."""
     _drop_blanks(schema)
     _name_types(schema)
     _number_bounds(schema)
     _list_required(schema)
+    _move_enum_to_items(schema)
+    if not optional:
+        _admit_null_to_enum(schema)
     _admit_null(schema)
     for keyword in _LATER_THAN.get(draft, ()):
         schema.pop(keyword, None)
@@ -102,8 +105,28 @@ def _list_required(schema: JsonObject) -> None:
             schema["required"] = list(dict.fromkeys(required + marked))
 
 
+def _move_enum_to_items(schema: JsonObject) -> None:
+    """No list could be one of the members, so they were meant for its items."""
+    options = schema.get("enum")
+    if not isinstance(options, list) or schema.get("type") not in ("array", ["array", "null"], ["null", "array"]):
+        return
+    items = schema.get("items", {})
+    if not isinstance(items, dict) or any(isinstance(option, list) for option in options):
+        return
+    if any(option is not None for option in options):
+        del schema["enum"]
+        schema["items"] = {"allOf": [items], "enum": options} if "enum" in items else items | {"enum": options}
+
+
+def _admit_null_to_enum(schema: JsonObject) -> None:
+    """OpenAI's strict mode spells "may be left out" in this way. Where it can be left out, null has two readings."""
+    options = schema.get("enum")
+    if isinstance(options, list) and None not in options and "null" in _listed(schema.get("type")):
+        options.append(None)
+
+
 def _admit_null(schema: JsonObject) -> None:
-    if schema.get("nullable") is not True:
+    if schema.get("nullable", schema.get("x-nullable")) is not True:
         return
     if (types := schema.get("type")) and "null" not in _listed(types):
         schema["type"] = [*_listed(types), "null"]

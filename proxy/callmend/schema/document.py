@@ -18,6 +18,7 @@ BACKTRACKED = "pattern:"  # such a pattern is checked as a format, since only a 
 MAX_UNEVALUATED = 8  # written inside one another, beside `anyOf` or the like: each triples the validator's work
 MAX_CHAIN = 100  # subschemas that lead from one to the next for the same value
 
+_KEPT_NOTES = ("default", "description", "format")
 _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
 _COMBINING = ("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "contains")
 _SAME_VALUE = re.compile(r"/(?:allOf|anyOf|oneOf|not|if|then|else|dependentSchemas|dependencies)(?:/|\Z)")
@@ -33,8 +34,24 @@ def _zone_optional(check: Callable[[str], bool]) -> Callable[[str], bool]:
     return lambda text: check(text if _ZONE.search(text[-6:]) else text + "Z")
 
 
+def _or_as_browsers_take_it(check: Callable[[str], bool]) -> Callable[[str], bool]:
+    return lambda text: check(text) or _is_browser_url(text)
+
+
+def _is_browser_url(text: str) -> bool:
+    """zod and pydantic write `format: uri`, and both then read the value by the WHATWG's standard."""
+    from pydantic import AnyUrl  # slow to import, and seldom needed
+
+    try:
+        AnyUrl(text)
+    except ValueError:
+        return False
+    return True
+
+
 # The formats that are asserted, in every draft. Any other is a note.
-_FORMATS = {name: _format(name) for name in ("date", "email", "uuid", "uri", "ipv4", "ipv6")}
+_FORMATS = {name: _format(name) for name in ("date", "email", "uuid", "ipv4", "ipv6")}
+_FORMATS["uri"] = _or_as_browsers_take_it(_format("uri"))
 _FORMATS |= {name: _zone_optional(_format(name)) for name in ("date-time", "time")}
 
 
@@ -46,7 +63,11 @@ class Document:
         self.patterns: dict[str, Pattern] = {}
         self.targets: dict[str, str] = {}  # the pointer of a schema with a reference -> the pointer that it leads to
         self.lone_references: set[str] = set()  # where the draft ignores whatever stands beside `$ref`
+        self.notes: dict[
+            str, JsonObject
+        ] = {}  # by pointer: what decides nothing, but can keep a repair from being made
         self._places: dict[str, JsonObject] = {}
+        self._optional: set[str] = set()  # the pointers of properties that may be left out
         self._named = {_BASE: ""}  # `$id` or anchor -> pointer
         self._references: list[tuple[str, str, str | None]] = []
         self._formats = dict(_FORMATS)
@@ -97,7 +118,9 @@ class Document:
             draft = schema["$schema"] = declared
         else:
             schema.pop("$schema", None)
-        dialect.modernise(schema, draft)
+        self.notes[pointer] = {keyword: schema[keyword] for keyword in _KEPT_NOTES if keyword in schema}
+        dialect.modernise(schema, draft, optional=pointer in self._optional)
+        self._note_optional(schema, pointer)
         if not isinstance(schema.get("format"), str) or schema["format"] not in _FORMATS:
             schema.pop("format", None)
         if draft == dialect.DRAFT_7 and "$ref" in schema:
@@ -112,6 +135,13 @@ class Document:
         for step, inner in dialect.subschemas(schema):
             self._visit(inner, pointer + step, base, draft, tracked)
         self._compile_patterns(schema, pointer)
+
+    def _note_optional(self, schema: JsonObject, pointer: str) -> None:
+        properties = schema.get("properties")
+        required = schema.get("required", [])
+        if isinstance(properties, dict) and isinstance(required, list):
+            names = properties.keys() - {name for name in required if isinstance(name, str)}
+            self._optional.update(f"{pointer}/properties/{dialect.step(name)}" for name in names)
 
     def _name(self, schema: JsonObject, pointer: str, base: str) -> str:
         if isinstance(schema.get("$id"), str):

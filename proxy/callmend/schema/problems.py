@@ -30,7 +30,7 @@ _FORMATS = {
     "time": "a time as hh:mm:ss",
     "email": "an e-mail address",
     "uuid": "a UUID",
-    "uri": "an absolute URI, percent-encoded",
+    "uri": "an absolute URI",
     "ipv4": "an IPv4 address",
     "ipv6": "an IPv6 address",
 }
@@ -160,6 +160,8 @@ def _contents(value: Json, shape: Shape, path: Path) -> Iterator[Problem]:
             node = shape.member(key)
             if node.forbidden:
                 yield undeclared((*path, key), [name for name in shape.declared if shape.member(name).types], item)
+            elif item is None and key not in shape.required and not node.accepts(None):
+                yield Problem("type", spelled((*path, key)), f"{_wanted(node.shapes)}, or the key left out", "null")
             else:
                 yield from _problems(item, node, (*path, key))
 

@@ -30,6 +30,7 @@ class Part:
         self._checks: dict[str, Callable[[Json], bool]] = {}
         found = document.at(pointer)
         self.forbidden = found is False
+        self.notes = document.notes.get(pointer, {})
         self.keywords: JsonObject = found if isinstance(found, dict) and pointer not in document.lone_references else {}
 
     @cached_property
@@ -57,7 +58,8 @@ class Part:
     @cached_property
     def referent(self) -> "Part":
         """What a mere reference leads to, so that places with one definition share their work."""
-        return self.joined[0] if self.keywords.keys() <= {"$ref"} and self.joined else self
+        is_mere = self.keywords.keys() <= {"$ref"} and "format" not in self.notes
+        return self.joined[0] if is_mere and self.joined else self
 
     @cached_property
     def dependents(self) -> dict[str, "Part"]:
@@ -180,6 +182,9 @@ class Shape:
 
     def says(self, keyword: str) -> list[Json]:
         return [part.keywords[keyword] for part in self.parts if keyword in part.keywords]
+
+    def notes(self, keyword: str) -> list[Json]:
+        return [part.notes[keyword] for part in self.parts if keyword in part.notes]
 
     def admits(self, value: Json) -> bool:
         """Whether `value` is of a type that could fit."""

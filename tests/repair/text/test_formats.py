@@ -3,7 +3,7 @@
 import pytest
 
 from callmend.repair.text import formats
-from tests.support.text_calls import MARKED, QUOTED, REASKED, UNMARKED, outcome, scan
+from tests.support.text_calls import DOUBTFUL, MARKED, QUOTED, REASKED, UNMARKED, is_doubtful, outcome, scan
 
 OSLO = ("weather", {"city": "Oslo"})
 
@@ -22,6 +22,7 @@ def test_a_reply_that_is_a_call(label, example):
     assert outcome(f"<think>Hm.</think>\n\n{example}") == ("<think>Hm.</think>", [OSLO])
     [call] = scan([example])[1]
     assert call.written == example
+    assert not is_doubtful(example)
     assert [repair.rule for repair in call.repairs] == ["text_call"]
 
 
@@ -31,6 +32,15 @@ def test_a_marked_call_among_prose(label, example):
         assert outcome(before + example) == (before, [OSLO])
     assert outcome(f"One.\n{example}\nTwo.\n{example}\nDone.") == ("One.\n\nTwo.\n\nDone.", [OSLO, OSLO])
     assert len(scan([example], beside_calls=True)[1]) == 1
+    assert not is_doubtful(f"Let me see.\n{example}\n")
+    assert is_doubtful(f"Usage:\n{example}")
+    assert is_doubtful(f"{example}\nThat is how.")
+
+
+@pytest.mark.parametrize(("why", "example"), DOUBTFUL)
+def test_when_the_model_is_asked_first(why, example):
+    assert outcome(example)[1] == [OSLO]
+    assert is_doubtful(example)
 
 
 @pytest.mark.parametrize(("label", "example"), MARKED)
@@ -75,7 +85,8 @@ def test_no_prefix_is_accepted_before_its_arguments_end(label, example):
             assert size <= max(example.index("Oslo"), example.index("weather") + len("weather"))
         elif calls != "reask":
             assert calls == [("weather", {"city": "Oslo 12"})]
-            assert any(end in example[example.index("12") : size] for end in ("}", ")", "</tool", "</f", "invoke>"))
+            closers = ("}", ")", "tool_call", "</f", "invoke>", "|>call")
+            assert any(closer in example[example.index("12") : size] for closer in closers)
 
 
 @pytest.mark.parametrize(("why", "example"), REASKED)

@@ -28,17 +28,36 @@ def glm(**values):
     return f"<tool_call>save{tags}</tool_call>"
 
 
+def minicpm(**values):
+    tags = "".join(f'<param name="{key}">{value}</param>' for key, value in values.items())
+    return f'<function name="save">{tags}</function>'
+
+
+def kimi(**values):
+    tags = "".join(f'<|open|>argument key="{k}"<|sep|>{v}<|close|>argument<|sep|>' for k, v in values.items())
+    return f'<|open|>call tool="save"<|sep|>{tags}<|close|>call<|sep|>'
+
+
+def elements(*pairs):
+    return "".join(f"]<]minimax[>[<{key}>{value}]<]minimax[>[</{key}>" for key, value in pairs)
+
+
+def minimax(**values):
+    return f']<]minimax[>[<invoke name="save">{elements(*values.items())}]<]minimax[>[</invoke>'
+
+
 def gemma(text):
     return f'<|tool_call>call:save{{text:<|"|>{text}<|"|>}}<tool_call|>'
 
 
-@pytest.mark.parametrize("notation", [qwen, invoke, glm])
+@pytest.mark.parametrize("notation", [qwen, invoke, glm, minicpm, kimi, minimax])
 @pytest.mark.parametrize(
     ("key", "written", "value"),
     [
         *(("text", text, text) for text in ("", "007", "1.10", "true", "null", '"a"', '{"a": 1}', "\n  a \n", "&lt;")),
         *(("text", text, text) for text in (NESTED, "a </parameter> b </arg_value> c", "</function></tool_call>")),
-        ("text", "Use <parameter=x> here", "Use <parameter=x> here"),
+        *(("text", text, text) for text in ("Use <parameter=x> here", 'find("</parameter>")', "a[1]<b")),
+        *(("text", text, text) for text in ('<parameter id="1">a</parameter>\n<parameter id="2"/>', "<b>a</b>")),
         ("count", " 12345678901234567890 ", 12345678901234567890),
         ("flag", "True", True),
         ("items", '[1, "a"]', [1, "a"]),
@@ -74,6 +93,24 @@ def test_the_schema_types_an_unquoted_value(notation, key, written, value):
         ("save()", {}),
         ("functions.Save(count=1)", {"count": 1}),
         ('save({"count": 1})', {"count": 1}),
+        ('<tool_call>{"name": "save", "arguments": {}, "id": 7}</tool_call>', {}),
+        (qwen(text="a", note="b").replace("</parameter>\n", "", 1), {"text": "a", "note": "b"}),
+        (glm(text="a", count=2).replace("</arg_value>", "", 1), {"text": "a", "count": 2}),
+        ('<function="save"><parameter="count">1</parameter></function>', {"count": 1}),
+        (minicpm(text="<![CDATA[a </param> \\]]>"), {"text": "a </param> \\"}),
+        (minimax(text="", items="", place=""), {"text": "", "items": [], "place": {}}),
+        (
+            minimax(place=elements(("zip", "1000"), ("floors", elements(("item", 1), ("item", 1))))),
+            {"place": {"zip": "1000", "floors": [1, 1]}},
+        ),
+        (kimi(anything=5).replace('ing"', 'ing" type="string"'), {"anything": "5"}),
+        (kimi(anything="2.50").replace('ing"', 'ing" type="number"'), {"anything": 2.5}),
+        (
+            '<|open|>call tool="save"<|sep|><|open|>json type="object"<|sep|>{"count": 1}<|close|>json<|sep|>',
+            {"count": 1},
+        ),
+        ('<tool_call:opensource>save<tool_sep:opensource>{"count": 1}<end_of_tool_call:opensource>', {"count": 1}),
+        ('{"name": "save", "parameters": {"type": "object", "properties": {"count": 1}}}', {"count": 1}),
         ("save(count=+1_000, ratio=-.5,  # it's\n)", {"count": 1000, "ratio": -0.5}),
         ("save(items=(1, (2), (3,), (), {4: None}))", {"items": [1, 2, [3], [], {"4": None}]}),
         (r"save(text='\x41\U0001F600\'\n')", {"text": "A😀'\n"}),
@@ -107,7 +144,29 @@ def test_other_spellings(written, arguments):
         qwen(count='1, "flag": true'),
         qwen(count="0042"),
         qwen(items="[NaN]"),
-        qwen(text="a", note="b").replace("</parameter>\n", "", 1),
+        qwen(text="a\nb", note="b").replace("</parameter>\n", "", 1),
+        qwen(text="Write\n<parameter=note>\nb\n</parameter>"),
+        qwen(text="a", flag="true").replace("<parameter=flag>", ""),
+        qwen(text="a", flag="true").replace("<parameter=flag>", "<flag>"),
+        qwen(text="a\n</parameter>"),
+        invoke(text="a", flag="true").replace('name="flag"', 'nme="flag"'),
+        invoke(text="a", flag="true").replace('name="flag"', "name=flag").replace("</parameter>", "", 1),
+        glm(text="a", flag="true").replace("<arg_key>flag", "flag"),
+        glm(text="a", flag="true").replace("<arg_value>true", "true"),
+        glm(text="a", flag="true").replace("</arg_value><arg_key>flag</arg_key><arg_value>", "<arg_key>flag</arg_key>"),
+        minicpm(text="a", flag="true").replace('<param name="flag">', ""),
+        kimi(text="a", flag="true").replace('key="flag"', "flag"),
+        minimax(text="a", flag="true").replace("]<]minimax[>[</text>", ""),
+        minimax(text="a", flag="true").replace("]<]minimax[>[<flag>", ""),
+        '<tool_call>{"name": "close", "arguments": {"note": "a"}, "id": 42}</tool_call>',
+        '<tool_call>{"type": "urgent", "name": "close", "arguments": {}}</tool_call>',
+        '{"close": {"note": "a"}, "id": 42}',
+        '<|message_model|>close<|content_invoke_tool_json|>{"name": "save", "args": {}}',
+        "save(text=+4755500100)",
+        "save(text=12_34)",
+        "save(text=.5)",
+        "save(anything=+47)",
+        "save(place={'zip': 10_00})",
         invoke(text="a", note="b").replace("</parameter>", "", 1),
         qwen(count="1", flag="2").replace("flag", "count"),
         "[save(count=1), forecast(days=1)]",
@@ -128,6 +187,12 @@ def test_other_spellings(written, arguments):
 )
 def test_what_has_no_one_reading_is_asked_again(written):
     assert outcome(written) == ("", "reask")
+
+
+@pytest.mark.parametrize("envelope", ['"id": "call_1"', '"type": "function"', '"type": "tool_use"', '"index": 0'])
+def test_the_keys_of_an_envelope_are_no_arguments(envelope):
+    assert outcome(f'{{"name": "close", "arguments": {{}}, {envelope}}}') == ("", [("close", {})])
+    assert outcome('{"name": "close", "arguments": {"id": 1}, "id": "a1b2c3d4e"}') == ("", [("close", {"id": 1})])
 
 
 def test_a_tool_that_takes_text_gets_text():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from callmend.core.calls import MAX_ARGUMENT_BYTES
 from callmend.repair.text import Scanner
-from tests.support.text_calls import MARKED, QUOTED, REASKED, TOOLBOX, UNMARKED, outcome, scan
+from tests.support.text_calls import MARKED, QUOTED, REASKED, TOOLBOX, UNMARKED, is_doubtful, outcome, scan
 
 CALL = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
 BARE = 'weather(city="Oslo")'
@@ -29,11 +29,11 @@ replies = st.lists(st.sampled_from(EXAMPLES) | st.sampled_from(PARTS) | st.sampl
     "pieces",
     [
         ["Hello", ",", " one", " of", " the", " few", ".", "\n", "\n", "It", " is ", "`", "x", "`", ' "', "a < b"],
-        ["Weather is", " fine", " [1]"],
+        ["Weather is", " fine", " [1]."],
         ["你好"],
         ['{"title":', ' "x"', ', "name": "weather"'],
         ['[{"name": "Ada"', ", "],
-        ["[1, 2", ", 3]"],
+        ["[1, 2", ", 3]\n"],
         ["```json\n" + '{"id": 7, "price":', " 1}\n", "```"],
         ["```python\nimport", " os\n"],
         ["```rust", "\nfn"],
@@ -50,14 +50,15 @@ def test_what_cannot_be_a_call_flows_at_once(pieces):
         assert not scanner.holding
 
 
-def test_only_the_call_is_held():
+def test_text_is_held_from_the_first_call_on():
     scanner = Scanner(TOOLBOX)
     assert scanner.feed("Let me see.\n<tool") == "Let me see.\n"
     assert scanner.holding
     assert scanner.feed(CALL.removeprefix("<tool")) == ""
-    assert scanner.feed("\nOne moment") == "\nOne moment"
+    assert scanner.feed("\nOne moment") == ""
     assert scanner.holding
-    assert [call.written for call in scanner.close()[1]] == [CALL]
+    rest, [call] = scanner.close()
+    assert (rest, call.written) == ("\nOne moment", CALL)
     assert not scanner.holding
 
 
@@ -86,7 +87,7 @@ def test_a_later_block_goes_on_from_the_one_before(blocks, counts):
         (f"Let me check: {CALL}", "Let me check: ", [OSLO]),
         (f"Let me check: {CALL[:-20]}", "Let me check: ", "reask"),
         (f"我查一下{CALL}", "我查一下", [OSLO]),
-        (f"First: {CALL}\nThen: {CALL}", f"First: {CALL}\nThen: ", "reask"),
+        (f"First: {CALL}\nThen: {CALL}", "First: \nThen: ", [OSLO, OSLO]),
         *((f"{words}:\n{CALL}", f"{words}:\n", [OSLO]) for words in LEAD_INS),
         ('commentary to=functions.weather json{"city": "Oslo"}', "", [OSLO]),
         (' to=functions.weather<|channel|>commentary json<|message|>{"city": "Oslo"}<|call|>', "", [OSLO]),
@@ -100,9 +101,23 @@ def test_a_later_block_goes_on_from_the_one_before(blocks, counts):
         (f"{CALL}\n```\n{CALL}\n```\nSee.", f"\n```\n{CALL}\n```\nSee.", [OSLO]),
         (f"The <think> tag is off.\n{CALL}", "The <think> tag is off.\n", [OSLO]),
         (f"I will look.\n</think>\n{BARE}", "I will look.\n</think>", [OSLO]),
-        (f"Maybe.\n{CALL}\nNo.</think>Hi.", f"Maybe.\n\nNo.{CALL}</think>Hi.", []),
+        (f"Maybe.\n{CALL}\nNo.</think>Hi.", f"Maybe.\n{CALL}\nNo.</think>Hi.", []),
         ("Wait.\n<tool_call>{oops}</tool_call>\nDone.", "Wait.\n\nDone.", "reask"),
         (f"<|channel|>commentary<|message|>Wait.<|end|>{CALL}", "Wait.", [OSLO]),
+        (f"First the forecast {CALL}\nThen more.\n{CALL}", "First the forecast \nThen more.\n", [OSLO, OSLO]),
+        (f"{CALL}\nand then {CALL}", "\nand then ", [OSLO, OSLO]),
+        (f"{CALL}\nThen I check {CALL}", "\nThen I check ", [OSLO, OSLO]),
+        (f"{CALL}\n</function_invocation>", "", [OSLO]),
+        (f" to=self<|message|>Hm.<|eom|>{CALL}\nDone.", "\nDone.", [OSLO]),
+        (f"<|message_model|><|content_text|>Wait.<|end_message|>{CALL}<|content_model_end_sampling|>", "Wait.", [OSLO]),
+        (
+            f"<|open|>think<|sep|>Hm.<|close|>think<|sep|><|open|>response<|sep|>Wait.<|close|>response<|sep|>{CALL}",
+            "Wait.",
+            [OSLO],
+        ),
+        ('Wait.<|message_sep|>\n\nfunction call<|role_sep|>\n{"weather": {"city": "Oslo"}}', "Wait.", [OSLO]),
+        ('<|channel|>commentary to=functions.weather\n<|constrain|>json\n<|message|>{"city": "Oslo"}\n', "", [OSLO]),
+        ('[TOOL_CALLS][{"name": "weather", "arguments": {"city": "Oslo"}}][/TOOL_CALLS]', "", [OSLO]),
         (f"<|channel>thought\nMaybe.\n{CALL}<channel|>{CALL}", "", [OSLO]),
     ],
 )
@@ -151,6 +166,25 @@ def test_where_a_call_stands(text, shown, calls):
         f"<!--\n{CALL}\n-->",
         f"◁think▷\n{CALL}\n◁/think▷No.",
         "to=functions is the start of a header.",
+        f"Let me check: {CALL}\nOne moment.",
+        f"Write {CALL} or {CALL} as you like.",
+        '<function name="weather"><description>The forecast.</description></function>',
+        "[Calling tool: weather]",
+        "call: weather",
+        "A function call is not needed.",
+        '{"status": {"healthy": true}}',
+        'Status\n{"healthy": true}',
+        '{"name": "status", "parameters": {"type": "object", "properties": {}}}',
+        '{"name": "close", "parameters": {"type": "object", "properties": {"id": {"type": "integer"}}}}',
+        '{"name": "weather", "parameters": {"city": {"type": "string", "description": "Where."}}}',
+        '[{"type": "function", "function": {"name": "status", "parameters": {"type": "object"}}}]',
+        '<tools>\n{"name": "status", "parameters": {"type": "object", "properties": {}}}\n</tools>',
+        f" to=self<|message|>Perhaps.\n{CALL}<|eom|><|start|>assistant to=user<|message|>No need.<|eot|>",
+        f"<|start|>assistant to=user<|message|>So.\n{CALL}<|eot|>",
+        f"<|message_model|><|content_thinking|>Perhaps.\n{CALL}<|end_message|>",
+        f"Perhaps.\n{CALL}\n<|close|>think<|sep|><|open|>response<|sep|>No.<|close|>response<|sep|>",
+        f"Perhaps.\n{CALL}\n</ifm|think_fast>No.",
+        f"<think:opensource>Perhaps.\n{CALL}</think:opensource>No.",
     ],
 )
 def test_other_text_is_unchanged(text):
@@ -177,7 +211,15 @@ def test_any_split_gives_the_plain_result(text, cuts, beside_calls):
 
 
 @settings(derandomize=True, deadline=None, max_examples=400)
-@given(replies.filter(lambda text: "</think>" not in text) | st.text())
+@given(replies | st.text())
 def test_text_without_calls_is_unchanged(text):
     shown, calls = scan([text])
     assert calls or shown == text
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(replies)
+def test_what_flows_before_the_end_is_the_start_of_the_text(text):
+    scanner = Scanner(TOOLBOX)
+    assert text.startswith("".join(map(scanner.feed, text)))
+    is_doubtful(text)  # asserts that it does not depend on the split

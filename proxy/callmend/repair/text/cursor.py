@@ -6,8 +6,7 @@ resumed when more text has come. No step depends on where the text was split, so
 
 import io
 import re
-from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 
@@ -17,7 +16,6 @@ T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
 
 _LONGEST_TOKEN = 1024
-_RECENT = 160
 _REGEX_PART = re.compile(r"(\(\?(?:[:=]|P<\w+>)|\{[\d,]+\}|[()|?])|(\\.|\[(?:\\.|[^]])+\]|.)")
 
 
@@ -51,11 +49,10 @@ class Token:
 class Cursor:
     """Text that has been read is held, and can be read again, until it is shown or dropped."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_show: Callable[[str], None]) -> None:
         self.ended = False  # no more text will come in this block
-        self.shown: list[str] = []
         self.before = "\n"  # the last character shown, blanks aside
-        self.latest: deque[str] = deque(maxlen=_RECENT)  # the last pieces shown
+        self._on_show = on_show
         self._text = ""
         self._at = 0
         self._base = 0  # the position of `_text` in the reply
@@ -68,24 +65,15 @@ class Cursor:
         return self._base + self._at
 
     @property
-    def recent(self) -> str:
-        """The end of what has been shown, of a length that does not depend on how it was split."""
-        text = ""
-        for piece in reversed(self.latest):
-            if len(text := piece[-_RECENT:] + text) >= _RECENT:
-                break
-        return text[-_RECENT:]
-
-    @property
     def holding(self) -> bool:
         return self._held_from < self._base + len(self._text)
 
     def passes(self, text: str) -> bool:
-        """Counts `text` as shown if `flow` is waiting and would only show it. This spares waking the reader."""
+        """Whether `flow` is waiting and would only show `text`. The caller then shows it, and the reader sleeps on."""
         if not text or self._flows_until is None or self._flows_until.search(text):
             return False
         self._base = self._held_from = self._base + len(text)
-        self._note(text)
+        self.before = text.rstrip(" \t\r")[-1:] or self.before
         return True
 
     def add(self, text: str) -> None:
@@ -108,12 +96,8 @@ class Cursor:
 
     def show(self) -> None:
         if text := self.drop():
-            self.shown.append(text)
-            self._note(text)
-
-    def _note(self, shown: str) -> None:
-        self.before = shown.rstrip(" \t\r")[-1:] or self.before
-        self.latest.append(shown)
+            self.before = text.rstrip(" \t\r")[-1:] or self.before
+            self._on_show(text)
 
     def drop(self) -> str:
         text = self.since(self._held_from)

@@ -5,22 +5,27 @@ from dataclasses import replace
 from functools import lru_cache
 
 from callmend.core.calls import Call, Problem, Repair
-from callmend.repair.text import formats
+from callmend.repair.rules import decode
+from callmend.repair.text import formats, lookalikes
 from callmend.repair.text.cursor import Cursor, Reading, Token
-from callmend.repair.text.notations import BLANK, Broken, enclosed, free_text, from_braces, from_tags
+from callmend.repair.text.notations import BLANK, Broken, enclosed, free_text, from_braces
 from callmend.repair.text.python import from_python
+from callmend.repair.text.tags import TaggedArguments
 from callmend.repair.toolbox import Toolbox
 
 FOUND_IN_TEXT = (Repair("text_call"),)
 
 _BUILTIN = Problem("builtin_in_text", "", "a real call to this tool", "one written as text")
+_TWO_NAMES = Problem("malformed_call", "", "the same tool in the call's header and in its body", "two different ones")
+_BESIDE_ARGUMENTS = Problem("malformed_call", "", "every argument inside the arguments", "one beside them")
 _MAX_WRAPPERS = 6
 
 _KEY = Token(r"[\"']?([\w.\-]{1,128})[\"']?\s{0,16}:")
-_SCALAR = Token(r'"([^"\n]{0,200})"', r"'([^'\n]{0,200})'", r"\d{1,20}|null|None")
+_SCALAR = Token(r'"((?:[^"\\\n]|\\.){0,200})"', r"'([^'\n]{0,200})'", r"\d{1,20}|null|None")
 _NULL = Token("null|None")
 _CLOSE_PARENTHESIS = Token(r"\s{0,16}\)")
 _PROSE_IN_PARENTHESES = Token(r"\(\s{0,16}[^\W\d]\w{0,128}(?:[,)]| [^\s=])")
+_TAGGED_ARGUMENTS = Token(formats.PARAMETER.source, formats.ELEMENT.source, formats.CLOSES.source)
 _NAME_CHARACTER = re.compile(r"[\w.\-]")
 
 
@@ -39,7 +44,22 @@ class Items:
         self.fenced = False
         self.begun = False  # a bracket or a parameter has opened
         self.unmarked = False  # some call had no markers
-        self._cursor, self._toolbox = cursor, toolbox
+        self._cursor = cursor
+        self._toolbox = toolbox
+        self._framed = False  # some marker has said that values stand on lines of their own
+        self._addressed = ""  # the tool that a header has named, before the call names it again
+        self._has_token = False  # a call without markers has kept some token of its family
+
+    def open(self, opened: formats.Format, name: str) -> None:
+        """Takes an opening marker, and the name of a tool if the marker holds one."""
+        self.format = opened
+        self.expecting = True
+        self._framed |= opened.framed
+        if opened.is_header:
+            self._addressed = name
+            self.name = ""
+        else:
+            self.name = name
 
     def read_another(self) -> Reading[bool]:
         """After a call whose marker needs no closing: reads one more if an offered tool's name opens it."""
@@ -85,7 +105,8 @@ class Items:
     def _envelope(self, depth: int) -> Reading[None]:
         """Reads a JSON object that is a call, or wraps some. The first key that no call has ends the attempt."""
         parts: dict[str, str] = {}
-        self.name, count = "", len(self.found)
+        self.name = ""
+        count = len(self.found)
         while True:
             part, text = yield from self._member(depth)
             if part in parts and part in ("name", "arguments"):
@@ -93,16 +114,46 @@ class Items:
             parts[part] = text
             if not (yield from self._goes_on("}")):
                 break
+        own_keys = parts.keys() & formats.IGNORED_KEYS
         if len(self.found) > count:
             if parts.keys() & {"name", "arguments"}:
                 raise Broken
-        elif "name" in parts and ("arguments" in parts or (self.format and "other" not in parts)):
-            self.add(parts.get("arguments", "{}"))
+        elif "name" in parts and "arguments" in parts:
+            self._refuse_definition(parts["arguments"])
+            self.add(parts["arguments"])
+        elif "name" in parts and self.format and not own_keys:
+            self.add("{}")
         else:
             raise Broken if self.format or self.found else NotACall
+        call, end = self.found[-1]
+        if any(self._may_be_argument(key, parts[key], call) for key in own_keys):
+            self.found[-1] = replace(call, problem=call.problem or _BESIDE_ARGUMENTS), end
+
+    def _may_be_argument(self, key: str, value: str, call: Call) -> bool:
+        """Whether a key of the envelope, such as `id`, could be an argument that the call lacks."""
+        checker = self._toolbox.checker(call.name)
+        if not (checker and checker.meant(key)) or formats.ENVELOPE_VALUE.fullmatch(value):
+            return False
+        arguments = decode(call.arguments)
+        return not (isinstance(arguments, dict) and checker.meant(key) in map(checker.meant, arguments))
+
+    def _refuse_definition(self, arguments: str) -> None:
+        if self.found or (self.format and not self.format.holds_definitions):
+            return
+        checker = self._toolbox.checker(self.name)
+        if checker and lookalikes.is_definition(arguments, checker):
+            raise NotACall
+
+    def _add_under_name(self, arguments: str) -> None:
+        """For braces that follow a bare name. Without markers, they may be an answer under that heading."""
+        self._refuse_definition(arguments)
+        checker = self._toolbox.checker(self.name)
+        if checker and not (self.format or self.found) and lookalikes.is_answer(arguments, checker):
+            raise NotACall
+        self.add(arguments)
 
     def _member(self, depth: int) -> Reading[tuple[str, str]]:
-        """Reads a key and its value. Returns which part of a call that is, if any, and the text of the arguments."""
+        """Reads a key and its value. Returns which part of a call that is, if any, and the text of the value."""
         cursor = self._cursor
         yield from cursor.skip(BLANK)
         if not (found := (yield from cursor.take(_KEY))):
@@ -117,16 +168,14 @@ class Items:
         elif key in formats.ARGUMENT_KEYS and (yield from cursor.take(_NULL)):
             return "arguments", "{}"
         elif key in formats.NAME_KEYS and (name := (yield from cursor.take(_SCALAR))):
-            self._set_name("".join(formats.captured(name)))
+            self._set_name("".join(formats.captured(name)).replace('\\"', '"'))
             return "name", ""
         elif key in formats.IGNORED_KEYS and (value := (yield from cursor.take(_SCALAR))):
-            return "" if value[0][1:-1] == "function" else "other", ""
+            if value[0][1:-1] != "function":
+                return key, value[0].strip("\"'")
         elif char == "{" and not self.name:
             self._set_name(key)
-            arguments = from_braces((yield from enclosed(cursor)))
-            if not (self.format or self.found) and self._toolbox.is_foreign(key, arguments):
-                raise NotACall  # an answer in JSON, under a key that happens to name a tool
-            self.add(arguments)
+            self._add_under_name(from_braces((yield from enclosed(cursor))))
         elif char and (self.format is None or (key == "description" and not self.found)):
             raise NotACall  # an answer in JSON, or a tool's definition
         else:
@@ -140,6 +189,7 @@ class Items:
             label = yield from cursor.take(formats.LABEL)
             name = formats.captured(label)[0] if label else ""
         else:
+            self._has_token = bool((yield from cursor.take(formats.BARE_LABEL)))
             name = yield from self._bare_name()
         if not name:
             raise Broken if self.format or self.found else NotACall
@@ -167,23 +217,29 @@ class Items:
             self.begun = True
             text = yield from enclosed(cursor)
             try:
-                self.add(from_python(text))
+                self.add(from_python(text, self._toolbox.checker(self.name)))
             except Broken as broken:
                 self.add(text, broken.problem)
             return
-        yield from cursor.take(formats.ARGUMENTS)
+        if (yield from cursor.take(formats.ARGUMENTS)):
+            self._has_token = True
         char = yield from cursor.skip(BLANK)
         if char == "`" and (yield from cursor.take(formats.FENCE)):
             self.fenced = True
             char = yield from cursor.skip(BLANK)
         if char == "{":
             self.begun = True
-            self.add(from_braces((yield from enclosed(cursor))))
+            arguments = from_braces((yield from enclosed(cursor)))
+            if self._has_token:
+                self.add(arguments)
+            else:
+                self._add_under_name(arguments)
         elif not (self.format or self.expecting):
             raise NotACall
-        elif (yield from cursor.sees(formats.PARAMETER)) or (yield from cursor.sees(formats.CLOSES)):
+        elif (yield from cursor.sees(_TAGGED_ARGUMENTS)):
             self.begun = True
-            self.add((yield from from_tags(cursor, self._toolbox, self.name)))
+            tagged = TaggedArguments(cursor, self._toolbox.checker(self.name), self._framed)
+            self.add((yield from tagged.read()))
         else:
             raise Broken
 
@@ -205,10 +261,13 @@ class Items:
         tool = self._toolbox.resolve(self.name)
         if tool and tool.kind == "builtin":
             call = replace(call, problem=_BUILTIN)
+        elif tool and self._addressed and self._toolbox.resolve(self._addressed) not in (tool, None):
+            call = replace(call, problem=_TWO_NAMES)
         elif tool and tool.kind == "text" and (text := free_text(arguments)) is not None:
             call = replace(call, arguments=text, free_text=True)
         self.found.append((call, self._cursor.position))
         self.expecting = False
+        self._addressed = ""
 
 
 @lru_cache(maxsize=64)

@@ -20,19 +20,25 @@ _UNFINISHED_TOKEN = Token(r"<[^\s>]{0,40}|\[[A-Z_]{1,10}")
 _SURPLUS_CLOSERS = Token(r"[\]}]{1,16}")
 _DEBRIS = re.compile(r"[\s\]}),:`]+")
 _LAST_WORD = Token(r"[\"']\w{0,32}[\"']?")
-_UP_TO_CLOSER = re.compile(r"[^<`\n]+")
+_UP_TO_CLOSER = re.compile(r"[^<`\[\n]+")
 
 
 class Passage:
     """One attempt to read calls at the cursor.
 
-    With `alone` the calls count only if the reply ends with them. With `bare` they need no markers.
+    With `alone` a broken call counts only if the reply ends with it. With `bare` they need no markers.
     """
 
     def __init__(self, cursor: Cursor, toolbox: Toolbox, *, alone: bool, bare: bool = False) -> None:
         self.items = Items(cursor, toolbox)
-        self.said = ""  # words for the user that stood among the markup
-        self._cursor, self._alone, self._bare = cursor, alone, bare
+        self.said_before = ""  # words for the user that stood in the markup, before its first call
+        self.said_after = ""
+        self.has_aside = False
+        self.followed = False  # by more text
+        self.sentence_goes_on = False  # or reasoning, or a quotation
+        self._cursor = cursor
+        self._alone = alone
+        self._bare = bare
         self._start = self._end = cursor.position
         self._mention = False  # the opening marker reads as a word of a sentence
 
@@ -48,8 +54,8 @@ class Passage:
             return []
         if (yield from cursor.peek()):
             cursor.rewind(self._end)
-            if self._alone or (yield from self._is_quoted()):
-                return []
+            self.followed = True
+            self.sentence_goes_on = yield from self._is_quoted()
         if not items.found:
             return []
         markup = cursor.since(self._start)
@@ -102,9 +108,11 @@ class Passage:
 
     def _markup(self) -> Reading[bool]:
         cursor, items = self._cursor, self.items
-        if opener := (yield from cursor.take(formats.OPENS)):
-            items.format, items.expecting = formats.FORMATS[str(opener.lastgroup)], True
-            self._end, items.name = cursor.position, "".join(formats.captured(opener)[1:])
+        if aside := (yield from cursor.take(formats.ASIDE)):
+            yield from self._aside(spoken=aside.lastgroup == "spoken")
+        elif opener := (yield from cursor.take(formats.OPENS)):
+            self._end = cursor.position
+            items.open(formats.FORMATS[str(opener.lastgroup)], "".join(formats.captured(opener)[1:]))
             self._mention = bool((yield from cursor.sees(_MENTION)))
             if items.name:
                 yield from items.read_arguments()
@@ -113,10 +121,8 @@ class Passage:
                 raise Broken
             yield from cursor.take(self._closer)
             items.format = None
-        elif aside := (yield from cursor.take(formats.ASIDE)):
-            start = cursor.position
-            yield from self._seek(formats.ASIDE_END)
-            self.said += cursor.since(start) if aside[1] == "commentary" else ""
+        elif items.found and not items.expecting and (yield from cursor.take(formats.INVENTED_CLOSER)):
+            pass
         elif (self._bare or items.expecting or items.fenced) and (yield from cursor.take(formats.FENCE)):
             items.fenced = not items.fenced
         elif not (yield from cursor.take(formats.STRAY)):
@@ -124,6 +130,17 @@ class Passage:
                 raise Broken(CUT_OFF)
             return False
         return True
+
+    def _aside(self, spoken: bool) -> Reading[None]:
+        self.has_aside = True
+        start = self._cursor.position
+        yield from self._seek(formats.ASIDE_END)
+        if not spoken:
+            yield from self._cursor.take(formats.THOUGHT_END)
+        elif self.items.found:
+            self.said_after += self._cursor.since(start)
+        else:
+            self.said_before += self._cursor.since(start)
 
     @property
     def _closer(self) -> Token:

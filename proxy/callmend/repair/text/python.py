@@ -4,10 +4,13 @@ import json
 import re
 
 from callmend.core.calls import Problem
+from callmend.repair.arguments import Checker
 from callmend.repair.text.notations import Broken, quoted
+from callmend.schema.values import Path
 
 _NOT_LITERAL = Problem("not_literal", "", "each argument as name=value, with a literal value", "other Python code")
 _TWO_READINGS = Problem("ambiguous_escape", "", "each backslash that is meant as one doubled", "an escape such as \\1")
+_MAYBE_TEXT = Problem("not_literal", "", "a plain number, or a string in quotes", "a number that may be text")
 
 _TOKEN = re.compile(
     r"""(?:\s|\#[^\n]*)*+(?:
@@ -25,20 +28,21 @@ _WORDS = {"True": "true", "False": "false", "None": "null", "true": "true", "fal
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-def from_python(text: str) -> str:
+def from_python(text: str, checker: Checker | None) -> str:
     """`(a=1, b='x')` as `{"a": 1, "b": "x"}`. A lone dict, as in `({"a": 1})`, is the arguments themselves."""
-    tokens = _Tokens(text)
+    tokens = _Tokens(text, checker)
     tokens.expect("(")
     if tokens.next["other"] == "{":
-        arguments = tokens.value()
+        arguments = tokens.value(())
         tokens.expect(")")
         return arguments
-    return f"{{{', '.join(tokens.items(')', keywords=True)[0])}}}"
+    return tokens.members(")", ())
 
 
 class _Tokens:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, checker: Checker | None) -> None:
         self._rest = _TOKEN.finditer(text + ";")  # the last real token has one after it
+        self._checker = checker
         self.next = next(self._rest)
 
     def pop(self) -> re.Match[str]:
@@ -52,45 +56,67 @@ class _Tokens:
         if self.pop()["other"] != symbol:
             raise Broken(_NOT_LITERAL)
 
-    def items(self, closer: str, keywords: bool = False) -> tuple[list[str], bool]:
-        """The items up to `closer`, and whether there was a comma among them."""
-        items: list[str] = []
-        comma = False
+    def members(self, closer: str, path: Path) -> str:
+        """The keyword arguments up to `)`, or the members of a dict up to `}`, as a JSON object."""
+        members = []
         while self.next["other"] != closer:
-            items.append((self._keyword() if keywords else self._key() if closer == "}" else "") + self.value())
+            key = self._keyword() if closer == ")" else self._key()
+            members.append(f"{key}: {self.value((*path, key[1:-1]))}")
             if self.next["other"] != closer:
                 self.expect(",")
-                comma = True
         self.pop()
-        return items, comma
+        return f"{{{', '.join(members)}}}"
+
+    def _items(self, closer: str, path: Path) -> str:
+        items: list[str] = []
+        while self.next["other"] != closer:
+            items.append(self.value((*path, len(items))))
+            if self.next["other"] != closer:
+                self.expect(",")
+            elif closer == ")" and len(items) == 1:  # (1) is no tuple
+                self.pop()
+                return items[0]
+        self.pop()
+        return f"[{', '.join(items)}]"
 
     def _keyword(self) -> str:
         if (keyword := self.pop()["keyword"]) is None:
             raise Broken(_NOT_LITERAL)
-        return f"{quoted(keyword)}: "
+        return quoted(keyword)
 
     def _key(self) -> str:
-        key = self.value()
+        key = self.value(())
         self.expect(":")
-        return (key if key.startswith('"') else quoted(key)) + ": "
+        return key if key.startswith('"') else quoted(key)
 
-    def value(self) -> str:
+    def value(self, path: Path) -> str:
         token = self.pop()
         if token["quote"]:
             return _string(token["string"], raw=token["prefix"] in ("r", "R"))
         if token["number"]:
-            return _NUMBER.sub(_number, token["number"].replace("_", ""), count=1)
-        if token["other"] in _WORDS:
-            return _WORDS[token["other"]]
-        if (closer := _CLOSERS.get(token["other"])) is None:
+            return self._number(token["number"], path)
+        symbol = token["other"]
+        if symbol in _WORDS:
+            return _WORDS[symbol]
+        if symbol not in _CLOSERS:
             raise Broken(_NOT_LITERAL)
-        items, comma = self.items(closer)
-        if closer == ")" and items and not comma:
-            return items[0]
-        return f"{{{', '.join(items)}}}" if closer == "}" else f"[{', '.join(items)}]"
+        return self.members("}", path) if symbol == "{" else self._items(_CLOSERS[symbol], path)
+
+    def _number(self, written: str, path: Path) -> str:
+        """`+47` and `1_000` are respelt only where they must be numbers. In a string, the marks would count."""
+        if written.isdigit():
+            return written
+        number = _NUMBER.sub(_json_number, written.replace("_", ""), count=1)
+        if number == written or self._checker is None:
+            return number
+        types = self._checker.types(path)
+        has_marks = "_" in written or written.startswith("+")
+        if "integer" not in types or (has_marks and "string" in types):
+            raise Broken(_MAYBE_TEXT)
+        return number
 
 
-def _number(parts: re.Match[str]) -> str:
+def _json_number(parts: re.Match[str]) -> str:
     sign, whole, point, fraction, exponent = parts.groups()
     return f"{sign}{whole or 0}{point and f'.{fraction or 0}'}{exponent}"
 

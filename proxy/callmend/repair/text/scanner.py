@@ -1,18 +1,17 @@
 """Lets a reply's prose through, keeps track of what in it is quoted, and takes out the calls."""
 
 import re
-from dataclasses import replace
 
 from callmend.core.calls import MAX_ARGUMENT_BYTES, Call, Problem
-from callmend.repair.text import formats
+from callmend.repair.text import formats, leads
 from callmend.repair.text.cursor import Cursor, Reading, Token, TooLong
+from callmend.repair.text.findings import Findings, Markup
 from callmend.repair.text.items import FOUND_IN_TEXT
 from callmend.repair.text.notations import BLANK, MALFORMED
 from callmend.repair.text.passage import Passage
 from callmend.repair.toolbox import Toolbox
 
 _TOO_LONG = Problem("too_large", "", f"a call of at most {MAX_ARGUMENT_BYTES} bytes", "a longer one")
-_AMONG_PROSE = Problem("malformed_call", "", "each call on a line of its own", "several within sentences")
 _PIECE = 256 * 1024  # a search holds the GIL, so one over a long line would stall every other request
 _SENTENCE_ENDS = "\n.!?…。！？"
 
@@ -34,52 +33,53 @@ class Scanner:
     """Reads the text of one reply. However it is split among `feed`s, the result is the same."""
 
     def __init__(self, toolbox: Toolbox) -> None:
-        self._cursor = Cursor()
-        self._prose = _Prose(self._cursor, toolbox)
+        self._findings = Findings(toolbox)
+        self._cursor = Cursor(on_show=self._findings.add_prose)
+        self._prose = _Prose(self._cursor, self._findings, toolbox)
         self._reading = self._prose.read()
 
     @property
     def holding(self) -> bool:
         """Whether any fed text has been neither shown nor closed."""
-        return self._cursor.holding or bool(self._prose.calls)
+        return self._cursor.holding or bool(self._findings.held)
+
+    @property
+    def doubtful(self) -> bool:
+        """Once the last block is closed: whether the reply may only be showing its calls."""
+        return self._findings.doubtful
 
     def feed(self, text: str) -> str:
-        """The text that is safe to show now."""
+        """The text that is safe to show now. It is the block's own text, and stops at the block's first call."""
         if len(text) > _PIECE:
             return "".join(self.feed(text[start : start + _PIECE]) for start in range(0, len(text), _PIECE))
         if self._cursor.passes(text):
-            return text
+            return self._findings.pass_prose(text)
         self._cursor.add(text)
-        return self._resume()
+        next(self._reading)
+        return self._findings.take_ready()
 
     def close(self, beside_calls: bool = False) -> tuple[str, list[Call]]:
-        """The rest of the visible text, and the calls. The reply's next block of text may be fed afterwards.
+        """The rest of the text without its markup, and the calls. The reply's next block may be fed afterwards.
 
         With `beside_calls` the reply has native calls too, so call syntax without markers stays text.
         """
-        self._prose.beside_calls, self._cursor.ended = beside_calls, True
-        text = self._resume()
-        self._cursor.ended = False
-        calls, self._prose.calls = self._prose.calls, []
-        return text, calls
-
-    def _resume(self) -> str:
+        self._prose.beside_calls = beside_calls
+        self._cursor.ended = True
         next(self._reading)
-        text = "".join(self._cursor.shown)
-        self._cursor.shown.clear()
-        return text
+        self._cursor.ended = False
+        return self._findings.close_block()
 
 
 class _Prose:
     """The reader behind a Scanner. It never ends: at the end of a block it waits, where it is, for the next."""
 
-    def __init__(self, cursor: Cursor, toolbox: Toolbox) -> None:
-        self.calls: list[Call] = []
+    def __init__(self, cursor: Cursor, findings: Findings, toolbox: Toolbox) -> None:
         self.beside_calls = False
-        self._cursor, self._toolbox = cursor, toolbox
+        self._cursor = cursor
+        self._findings = findings
+        self._toolbox = toolbox
         self._has_reasoned = False
         self._explaining = False  # a call was announced as an example, so those after it may be examples too
-        self._passed_over = False  # a call within a sentence was left as text, since more text came after it
 
     def read(self) -> Reading[None]:
         step = self._answer()
@@ -87,7 +87,8 @@ class _Prose:
             try:
                 yield from step
             except TooLong:
-                self.calls.append(Call("", "", repairs=FOUND_IN_TEXT, problem=_TOO_LONG, written="…"))
+                call = Call("", "", repairs=FOUND_IN_TEXT, problem=_TOO_LONG, written="…")
+                self._findings.add_markup(Markup("…", [call]))
                 yield from self._cursor.discard()
             step = self._next_notable()
 
@@ -104,10 +105,13 @@ class _Prose:
         start = cursor.position
         passage = Passage(cursor, self._toolbox, alone=True, bare=True)
         calls = yield from passage.read()
-        if calls and not (passage.items.unmarked and self.beside_calls):
-            self._keep(calls, passage.said)
+        if calls and not passage.followed and not (passage.items.unmarked and self.beside_calls):
+            self._keep(calls, passage)
+            return
+        cursor.rewind(start)
+        if passage.has_aside and (yield from cursor.sees(formats.ASIDE)):
+            yield from self._passage(mid_sentence=False)
         else:
-            cursor.rewind(start)
             yield from self._line_start()
 
     def _next_notable(self) -> Reading[None]:
@@ -123,7 +127,7 @@ class _Prose:
             cursor.advance()
             if not after_number:
                 yield from self._inline('"', spans_lines=opens and (yield from cursor.peek()) in ("\r", "\n"))
-        elif (char in "<[◁" or not mid_sentence) and (yield from self._markup(mid_sentence)):
+        elif (char in "<[]◁" or not mid_sentence) and (yield from self._markup(mid_sentence)):
             pass
         elif char == "`":
             size = yield from self._count("`")
@@ -134,52 +138,55 @@ class _Prose:
     def _markup(self, mid_sentence: bool) -> Reading[bool]:
         cursor = self._cursor
         if (yield from cursor.sees(formats.PASSAGE)):
-            start, passage = cursor.position, Passage(cursor, self._toolbox, alone=mid_sentence)
-            part_of_sentence = cursor.before.isalpha() and cursor.latest[-1].endswith(" ")
-            calls = yield from passage.read()
-            if passage.items.found and not part_of_sentence:
-                self._explaining = self._explaining or formats.announces_example(cursor.recent)
-                if not self._explaining:
-                    self._take(calls, passage.said, mid_sentence)
+            start = cursor.position
+            yield from self._passage(mid_sentence)
             return cursor.position > start
         if (tag := (yield from cursor.sees(_QUOTING))) and not (mid_sentence and tag[0] in formats.REASONING):
             yield from self._tagged(tag[0])
         elif (yield from cursor.take(formats.REASONING_END)):
             yield from self._after_drafts()
-        elif self.calls and (yield from cursor.take(_ANY_END)):
+        elif (last := self._findings.last_call) and (yield from cursor.take(_ANY_END)):
             # The last call may have been ended early, by markup inside one of its values.
-            last = self.calls[-1]
-            self.calls.append(Call(last.name, "", repairs=FOUND_IN_TEXT, problem=MALFORMED, written=cursor.drop()))
+            tag_left_over = cursor.drop()
+            call = Call(last.name, "", repairs=FOUND_IN_TEXT, problem=MALFORMED, written=tag_left_over)
+            self._findings.add_markup(Markup(tag_left_over, [call]))
         else:
             return False
         return True
 
+    def _passage(self, mid_sentence: bool) -> Reading[None]:
+        cursor = self._cursor
+        passage = Passage(cursor, self._toolbox, alone=mid_sentence)
+        calls = yield from passage.read()
+        if not passage.items.found:
+            return
+        recent = self._findings.recent
+        after_a_word = cursor.before.isalpha() and recent.endswith(" ")
+        if not after_a_word and leads.announces_example(recent):
+            self._explaining = True
+        if calls and not self._explaining:
+            goes_on = passage.followed and (mid_sentence or passage.sentence_goes_on)
+            self._keep(calls, passage, in_sentence=after_a_word or goes_on)
+
+    def _keep(self, calls: list[Call], passage: Passage, in_sentence: bool = False) -> None:
+        written = self._cursor.drop()
+        self._findings.add_markup(Markup(written, calls, passage.said_before, passage.said_after, in_sentence))
+        self._cursor.before = written[-1] if in_sentence else "\n"
+
     def _after_drafts(self) -> Reading[None]:
         """Reasoning has ended whose opening tag was in the chat template, so every call so far was a draft."""
-        self._cursor.shown += (call.written or "" for call in self.calls)
-        self.calls.clear()
-        self._explaining = self._passed_over = False
-        self._cursor.show()
-        self._cursor.before = "\n"
-        if not self._has_reasoned:
-            self._has_reasoned = True
+        self._findings.release_drafts()
+        self._explaining = False
+        is_first = not self._has_reasoned
+        self._end_reasoning()
+        if is_first:
             yield from self._answer()
 
-    def _take(self, calls: list[Call], said: str, mid_sentence: bool) -> None:
-        """Of two calls that each end a clause, one is never made while the other is left as text."""
-        if not calls:
-            self._passed_over |= mid_sentence
-        elif mid_sentence and self._passed_over:
-            self._keep([replace(call, problem=_AMONG_PROSE) for call in calls], said)
-        else:
-            self._keep(calls, said)
-
-    def _keep(self, calls: list[Call], said: str) -> None:
-        self.calls += calls
-        self._cursor.drop()
-        self._cursor.shown.append(said)
+    def _end_reasoning(self) -> None:
+        self._cursor.show()
         self._cursor.before = "\n"
-        self._cursor.latest.clear()
+        self._findings.end_reasoning()
+        self._has_reasoned = True
 
     def _line_start(self) -> Reading[None]:
         """Passes over a line of a block quote or of indented code, or a fence of tildes."""
@@ -236,7 +243,7 @@ class _Prose:
             cursor.advance()
         cursor.show()
         if opener in formats.REASONING:
-            self._has_reasoned, cursor.before = True, "\n"
+            self._end_reasoning()
 
     def _count(self, mark: str) -> Reading[int]:
         start = self._cursor.position
