@@ -12,6 +12,7 @@ from callmend.policy.yamlfile import Document, Place
 SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 
 _LIST_KEYS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
+_ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
 _OWN_KINDS = ("function", "custom")
 _FIX = "give the `tools` of a request, as JSON or YAML"
 
@@ -33,11 +34,22 @@ def _tools(document: Document, place: Place, item: Json, prefix: str) -> Iterato
             yield from _tools(document, (*place, index), inner, prefix)
     elif not isinstance(item, dict):
         document.fault(place, "holds no tool", _FIX)
+    elif not place and isinstance(item.get("input"), list):
+        yield from _of_responses_request(document, item)
     elif key := next((key for key in _LIST_KEYS if key in item), None):
         prefix = f"{item.get('name')}." if item.get("type") == "namespace" else prefix
         yield from _tools(document, (*place, key), item[key], prefix)
     elif tool := _tool(document, place, item, prefix):
         yield tool
+
+
+def _of_responses_request(document: Document, request: Json) -> Iterator[Tool]:
+    """Tools can also come as items of the input, as all of Codex's do. A later one replaces its namesake."""
+    tools = list(_tools(document, ("tools",), request.get("tools") or [], ""))
+    for index, item in enumerate(request["input"]):
+        if isinstance(item, dict) and item.get("type") in _ITEMS_WITH_TOOLS:
+            tools += _tools(document, ("input", index, "tools"), item.get("tools") or [], "")
+    yield from {tool.name: tool for tool in tools}.values()
 
 
 def _tool(document: Document, place: Place, item: Json, prefix: str) -> Tool | None:
