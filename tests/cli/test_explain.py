@@ -38,12 +38,26 @@ def explain(*words, **options):
         {"name": "count", "parameters": SCHEMA},
         {"functions": [{"name": "count", "parameters": SCHEMA}]},
         {"tools": [{"functionDeclarations": [{"name": "count", "parameters": SCHEMA}]}]},
+        {"input": [{"role": "user"}, {"type": "additional_tools", "tools": [{"name": "count", "parameters": SCHEMA}]}]},
+        {
+            "tools": [{"name": "count"}],
+            "input": [{"type": "additional_tools", "tools": [{"name": "count", "parameters": SCHEMA}]}],
+        },
         {"jsonrpc": "2.0", "id": 1, "result": {"tools": [{"name": "count", "inputSchema": SCHEMA}]}},
     ],
 )
 def test_tools_in_any_form(tmp_path, tools):
     (tmp_path / "tools.json").write_text(json.dumps(tools, indent="\t"), "utf-8-sig")
     assert 'arguments {"n":5}\n' in explain("count", '{"n": "5"}', "--tools", "tools.json").output
+
+
+def test_the_conversation_is_read_or_said_to_be_lacking(tmp_path):
+    (tmp_path / "mail.yaml").write_text("default: allow\ntools: {send: {only: {to: {from: user}}}}")
+    (tmp_path / "request.json").write_text(json.dumps({"input": "Write to bob@x.com 😀"}), "utf-8-sig")
+    words = ["send", '{"to": "bob@x.com"}', "--policy=mail.yaml"]
+    assert "verdict   allow" in explain(*words, "--messages=request.json").output
+    assert "give the conversation with --messages" in explain(*words).output
+    assert "expected a list of messages" in explain(*words, "--messages=schema.json").output
 
 
 def test_an_invalid_call():

@@ -58,6 +58,32 @@ def test_from_a_tools_file():
     assert run("init", "-", "--tools", "tools.json").stdout == Path("policy.yaml").read_text("utf-8")
 
 
+def test_recipients_accounts_and_urls_get_rules_on_where_they_came_from():
+    tools = [
+        tool("sendEmail", to="string", bcc="array", body="string", urgent="boolean"),
+        tool("transfer", recipientIban="string", amount="number"),
+        tool("get_page", url="string"),
+        tool("find_user", email="string"),
+        tool("save_note", text="string"),
+    ]
+    namespace = {"type": "namespace", "name": "app", "tools": [{"type": "function"} | each for each in tools]}
+    Path("request.json").write_text(json.dumps({"input": [{"type": "additional_tools", "tools": [namespace]}]}))
+    assert not drafted("--tools", "request.json").sources
+    rules = {
+        (clause.pattern, name): "links_from" if boundary.links_from else "from"
+        for clause in load_policy(Path("taken.yaml")).clauses
+        for name, boundary in clause.entry.only.items()
+        if boundary.sources
+    }
+    assert rules == {
+        ("app.sendEmail", "to"): "from",
+        ("app.sendEmail", "bcc"): "from",
+        ("app.sendEmail", "body"): "links_from",
+        ("app.transfer", "recipientIban"): "from",
+        ("app.get_page", "url"): "from",
+    }
+
+
 def test_from_an_mcp_command_the_draft_serves(model, tmp_path):
     policy = drafted("--mcp", shlex.join(mcp_server.COMMAND), "--env", "TOKEN")
     assert policy.servers["server"].env == ("TOKEN",)

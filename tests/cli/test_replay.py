@@ -183,3 +183,14 @@ def test_bad_input(tmp_path):
     assert 'did you mean "deny"' in replay(tmp_path / "s.db", "default: denny").stderr
     assert "There is no store at" in replay(tmp_path / "s.db", "default: deny").stderr
     assert "No calls are recorded" in replay(fill(tmp_path / "s.db"), "default: deny").stderr
+
+
+def test_a_verdict_that_needs_the_conversation_is_not_guessed(tmp_path):
+    def sent(arguments):
+        return entry(tool="send", raw=json.dumps(arguments), arguments=arguments, action="allow", offered=True)
+
+    store = fill(tmp_path / "s.db", sent({"to": "a@x.com"}), sent({}), sent({"to": "a@x.com", "all": True}))
+    policy = "default: allow\ntools: {send: {only: {to: {from: user}}, rules: [{when: has(args.all), action: deny}]}}"
+    output = replay(store, policy).stdout
+    assert "3 calls: 1 would change, 1 would not, 1 cannot be judged." in output
+    assert "the record has no conversation" in output

@@ -109,10 +109,17 @@ def _decide(entry: Outline, habits: Habits, served: bool) -> None:
 
 
 def _guard(entry: Outline, habits: Habits) -> None:
+    origin_rules = guesses.origin_rules(habits.tool.name, _arguments(habits))
     for name in _arguments(habits):
         if name in habits.secrets or guesses.is_secret(name):
             entry.set(("args", name, "secret"), True, "keeps the value out of logs and pages")
-        if example := guesses.boundary(habits.tool.name, name):
+        example = guesses.boundary(habits.tool.name, name)
+        if name in origin_rules:
+            why = 'against planted text; in place of "*/*", name the fields that you trust, as TOOL/FIELD'
+            if example:
+                why += "; or limit it with `hosts`"
+            entry.propose(("only", name), origin_rules[name], why)
+        elif example:
             entry.propose(("only", name), example, "an example: put in your own")
         if guesses.is_identity(name):
             entry.propose(("inject", name), "caller.user", "from the X-Callmend-User header, and not from the model")

@@ -1,6 +1,7 @@
 """What names suggest about a tool. A description is never read for this: whoever wrote it may wish to be trusted."""
 
 import re
+from collections.abc import Sequence
 
 from callmend.jsontext import JsonObject
 
@@ -21,6 +22,14 @@ _BOUNDARIES: list[tuple[str, JsonObject]] = [
     (r"commands?|cmd|argv", {"programs": ["ls", "git status"], "else": "approve"}),
     (r"(.*_)?sql(_.*)?|statement", {"statements": ["select"]}),
 ]
+_RECIPIENT = re.compile(
+    r"to|b?cc|(.*_)?(recipients?|participants?|attendees?|invitees?|e_?mails?|e_?mail_address(es)?|phone(_numbers?)?)"
+    r"|(to|b?cc|reply_to)_(address(es)?|numbers?)"
+)
+_ACCOUNT = re.compile(r"(.*_)?(iban|payee|beneficiary|account|wallet)(_(id|number|address))?")
+_URL = re.compile(r"(.*_)?(ur[li]s?|links?|webhook)")
+_MESSAGE = re.compile(r"(.*_)?(body|message|text|html|content|description|subject)")
+_SOURCES = ["user", "system", "*/*"]
 
 
 def only_reads(tool: str) -> bool:
@@ -46,6 +55,22 @@ def boundary(tool: str, argument: str) -> JsonObject | None:
     if name == "query" and {"sql", "db", "database", "query"}.intersection(_words(tool)):
         name = "sql"
     return next((example for pattern, example in _BOUNDARIES if re.fullmatch(pattern, name)), None)
+
+
+def origin_rules(tool: str, arguments: Sequence[str]) -> dict[str, JsonObject]:
+    """Rules on where a value came from, by argument. A URL carries data out even when the tool only reads it."""
+    names = {argument: "_".join(_words(argument)) for argument in arguments}
+    targets = [argument for argument, name in names.items() if _URL.fullmatch(name)]
+    recipients = []
+    if not only_reads(tool):
+        recipients = [argument for argument, name in names.items() if _RECIPIENT.fullmatch(name)]
+        targets += recipients
+        targets += [argument for argument, name in names.items() if _ACCOUNT.fullmatch(name)]
+    rules: dict[str, JsonObject] = {argument: {"from": _SOURCES, "else": "approve"} for argument in targets}
+    for argument, name in names.items():
+        if recipients and _MESSAGE.fullmatch(name):
+            rules[argument] = {"links_from": _SOURCES, "else": "approve"}
+    return rules
 
 
 def _words(name: str) -> list[str]:

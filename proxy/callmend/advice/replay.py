@@ -7,12 +7,15 @@ from functools import lru_cache
 
 from callmend.core.calls import Call, Caller, Tool, Verdict
 from callmend.core.events import AuditEntry
+from callmend.core.matching import Sought
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.policy.clause import Clause
 from callmend.policy.judging.checks import in_place
 from callmend.policy.judging.dry_run import cause
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
+from callmend.policy.provenance.evidence import NO_CONVERSATION, Evidence
+from callmend.policy.provenance.sources import Sources
 from callmend.policy.secrets import MASK, masked
 from callmend.schema import SchemaError
 from callmend.schema.values import plain
@@ -24,12 +27,21 @@ DOUBTS = {
     "secret": "with a secret argument, which the record masks",
     "check": "that a `check` function would decide (--run-checks runs them)",
     "mcp": "to an MCP tool whose schema is neither recorded nor in the policy",
+    "conversation": "whose verdict depends on where a value came from: the record has no conversation",
     "schema": "whose recorded schema cannot be used",
 }
 
 _NEEDED = frozenset(("raw", "raw_name", "schema", "tool", "attributes", "caller", "user", "model"))
 _OF_THE_REPLY = ("tool_choice", "parallel_calls", "mixed_batch")  # problems that no verdict on one call takes away
 _CACHED_TOOLS = 512
+
+
+class _Credulous(Evidence):
+    def vouches(self, value: Sought, sources: Sources) -> bool:
+        return True
+
+
+_VOUCHES_FOR_ALL = _Credulous()
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +114,12 @@ class Replay:
             return "schema"
         if not call.problem and self._undescribed(entry):
             return "mcp"
-        verdict = self._judge(rulebook, call, entry)
+        verdict = self._judge(rulebook, call, entry, _VOUCHES_FOR_ALL)
         before, after = _standing(entry.action, entry.shadow), _standing(verdict.action, verdict.shadow)
+        if rulebook.needs_conversation(verdict.name):
+            at_worst = self._judge(rulebook, call, entry, NO_CONVERSATION)
+            if _standing(at_worst.action, at_worst.shadow) != after:
+                return "conversation"
         # A tool's check can only deny. An argument's can turn the call into any other.
         if "argument" in self._skipped or (self._skipped and (before == after or str(before).startswith("deny"))):
             return "check"
@@ -112,12 +128,12 @@ class Replay:
         rulebook.mark_secrets([verdict])
         return Change(entry, before, after, masked(verdict), bool(self._skipped))
 
-    def _judge(self, rulebook: Rulebook, call: Call, entry: AuditEntry) -> Verdict:
+    def _judge(self, rulebook: Rulebook, call: Call, entry: AuditEntry, evidence: Evidence) -> Verdict:
         self._skipped.clear()
         verdicts = rulebook.checked(call)
         verdict = verdicts[min(entry.part, len(verdicts) - 1)]
         caller = Caller(entry.caller, entry.user, plain(entry.attributes))
-        rulebook.rule_on(verdict, entry.position, caller, entry.model, in_place)
+        rulebook.rule_on(verdict, entry.position, caller, entry.model, in_place, evidence)
         if verdict.action != "deny" and entry.problems and entry.problems[0].code in _OF_THE_REPLY:
             verdict.action, verdict.problems = "reask", entry.problems[:1]
         return verdict

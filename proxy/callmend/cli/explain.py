@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from callmend.core.calls import Tool, Verdict
     from callmend.jsontext import JsonObject
     from callmend.policy.policy import Policy
+    from callmend.policy.provenance.evidence import Evidence
 
 
 def explain(
@@ -23,6 +24,9 @@ def explain(
     schema: Annotated[Path | None, typer.Option(help="A file with the JSON Schema of this one tool.")] = None,
     caller: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="An attribute, such as user=u1. May be repeated.")
+    ] = None,
+    messages: Annotated[
+        Path | None, typer.Option(help="A file with the conversation so far: its messages, or a whole request.")
     ] = None,
     model: Annotated[str, typer.Option(help="The model's name, for rules that read it.")] = "",
     text: Annotated[bool, typer.Option("--text", help="The tool takes free text, not JSON.")] = False,
@@ -46,14 +50,37 @@ def explain(
         rulebook = dry_run.rulebook_for(loaded, offered)
     except (PolicyError, SchemaError) as error:
         fail(error)
+    evidence = _evidence(messages)
     meant = rulebook.toolbox.resolve(tool)
     written = sys.stdin.buffer.read().decode(errors="surrogateescape") if arguments == "-" else arguments
     call = Call(tool, written, free_text=text or (meant is not None and meant.kind == "text"))
-    for number, verdict in enumerate(rulebook.judge([call], who, model)):
+    for number, verdict in enumerate(rulebook.judge([call], who, model, evidence=evidence)):
         if number:
             typer.echo()
         for step, said in _steps(masked(verdict), loaded):
             typer.echo(f"{step:<10}{printable(said)}")
+        if messages is None and rulebook.needs_conversation(verdict.name):
+            typer.echo(
+                f"{'note':<10}this tool has rules on where a value came from: give the conversation with --messages"
+            )
+
+
+def _evidence(messages: Path | None) -> "Evidence":
+    from callmend.policy.provenance.evidence import NO_CONVERSATION, ConversationEvidence
+
+    if messages is None:
+        return NO_CONVERSATION
+    from callmend.policy.yamlfile import Document
+    from callmend.wire.past import moments_in
+
+    document = Document(messages)
+    if document.mistakes:
+        fail("\n".join(map(str, document.mistakes)))
+    try:
+        past = moments_in(document.value)
+    except ValueError as error:
+        fail(f"{messages}: {error}")
+    return ConversationEvidence(lambda: past)
 
 
 def _attributes(pairs: list[str]) -> "JsonObject":

@@ -7,7 +7,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
@@ -22,6 +22,7 @@ from callmend.library.limits import Limits
 from callmend.library.waiting import wait
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
+from callmend.policy.provenance.evidence import NO_CONVERSATION, ConversationEvidence, Evidence
 from callmend.policy.secrets import scrubbed
 from callmend.repair.syntax import Unreadable, written
 from callmend.repair.toolbox import Toolbox
@@ -31,6 +32,7 @@ from callmend.schema.signature import Function, describe, description_of, invoke
 F = TypeVar("F", bound=Function)
 Arguments = str | Mapping[str, Json] | None
 Who = Caller | Mapping[str, Json] | None
+Messages = Sequence[Any] | JsonObject | None  # of any API, or a whole request
 Run = Callable[[str, Callable[[], Any]], Awaitable[Any]]
 
 _GLUED = Problem("parallel_calls", "", "the arguments of one call", "several objects")
@@ -110,10 +112,17 @@ class Registry:
             for tool in self._rulebook().shown
         ]
 
-    def call(self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "") -> JsonObject:
-        """Checks a model's call and runs it in this thread. Returns the envelope to send back to the model."""
+    def call(
+        self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "", messages: Messages = None
+    ) -> JsonObject:
+        """Checks a model's call and runs it in this thread. Returns the envelope to send back to the model.
+
+        `messages` is the conversation so far, for rules on where a value came from.
+        """
         known = _caller(caller)
-        verdicts = self._rulebook().judge([_written(name, arguments)], known, model, _check_in_place)
+        verdicts = self._rulebook().judge(
+            [_written(name, arguments)], known, model, _check_in_place, self._evidence(messages)
+        )
         try:
             self._carry_out(verdicts, known, _in_place).send(None)
         except StopIteration as done:
@@ -121,12 +130,22 @@ class Registry:
             return result.envelope()
         raise AssertionError("nothing run in place suspends")
 
-    async def acall(self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "") -> JsonObject:
+    async def acall(
+        self, name: str, arguments: Arguments = None, caller: Who = None, *, model: str = "", messages: Messages = None
+    ) -> JsonObject:
         """`call` for async code. What is async runs on the caller's loop, and all else in a thread."""
         known = _caller(caller)
-        verdicts = await self._rulebook().ajudge([_written(name, arguments)], known, model)
+        verdicts = await self._rulebook().ajudge([_written(name, arguments)], known, model, self._evidence(messages))
         result = await self._carry_out(verdicts, known, self._functions.call)
         return result.envelope()
+
+    def _evidence(self, messages: Messages) -> Evidence:
+        if messages is None or not self._policy.sources:
+            return NO_CONVERSATION
+        from callmend.wire.past import moments_in
+
+        past = moments_in(messages)
+        return ConversationEvidence(lambda: past)
 
     async def _carry_out(self, verdicts: list[Verdict], caller: Caller, run: Run) -> Result:
         """The one way of a judged call. It awaits nothing but `run`, so `call` can drive it without an event loop."""

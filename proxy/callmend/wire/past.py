@@ -8,6 +8,8 @@ user's message it starts with "[Not from the user]", so text that imitates one c
 import re
 from collections.abc import Iterable
 
+import msgspec
+
 from callmend.core.past import Called, Moment, Returned, Said, Speaker, is_error
 from callmend.jsontext import Json, JsonObject, as_text
 from callmend.wire.request import Request
@@ -15,26 +17,43 @@ from callmend.wire.responses.items import BUILTINS, NAMED, qualified_name
 from callmend.wire.shape import NOTE, argument_text, member, objects_in, parsed_object, string
 
 _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "user": "user", "assistant": "model"}
+_INSTRUCTIONS = ("system", "instructions")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _NOT_FROM_THE_USER = "[Not from the user]"
 _NEWS = re.compile(r"\[Not from the user\] Your pending call to (\S+) \((\S*)\) now has this tool result: (.+)")
-_SUCCESS = '{"ok":true,"data":'
+_SUCCESS = ('{"ok":true,"data":', '{"ok": true, "data":')  # as callmend writes an envelope, and as json.dumps does
 
 
 def past_of(request: Request, hidden: Iterable[JsonObject] = (), start: int = 0) -> list[Moment]:
     """The request's instructions, its history from item `start` on, and then the turn's `hidden` items."""
     reader = _Reader()
-    for field in ("system", "instructions"):
+    for field in _INSTRUCTIONS:
         reader.read_content(request.value(field), "system")
     reader.read(request.history.items[start:])
     reader.read(hidden)
     return reader.moments
 
 
-def moments_in(items: Iterable[JsonObject]) -> list[Moment]:
+def moments_in(conversation: Json) -> list[Moment]:
+    """Takes the messages of any API, as an SDK's objects too, or a whole request. Raises ValueError."""
     reader = _Reader()
+    if isinstance(conversation, dict):
+        for field in _INSTRUCTIONS:
+            reader.read_content(conversation.get(field), "system")
+        conversation = conversation.get("messages", conversation.get("input"))
+        if isinstance(conversation, str):
+            conversation = [{"role": "user", "content": conversation}]
+    items = msgspec.to_builtins(conversation, enc_hook=_as_data)
+    if not isinstance(items, list | tuple) or not all(isinstance(item, dict) for item in items):
+        raise ValueError("expected a list of messages, or a request with `messages` or `input`")
     reader.read(items)
     return reader.moments
+
+
+def _as_data(sdk_object: object) -> Json:
+    if not hasattr(sdk_object, "model_dump"):
+        raise ValueError(f"a message cannot hold a {type(sdk_object).__name__}")
+    return sdk_object.model_dump(warnings=False)
 
 
 class _Reader:

@@ -65,7 +65,7 @@ class Rulebook:
             verdicts: list[Verdict] = await _THREADS.call("checking", lambda: self._check_all(calls))
         else:
             verdicts = self._check_all(calls)
-        if any(verdict.name in self._origin_rules for verdict in verdicts):
+        if any(self.needs_conversation(verdict.name) for verdict in verdicts):
             large = large or evidence.is_large
             if large:
                 await _THREADS.call("tracing", lambda: self._note_needed_marks(verdicts, evidence))
@@ -78,6 +78,9 @@ class Rulebook:
         else:
             self._rule_on_all(verdicts, caller, model, in_place, evidence)
         return verdicts
+
+    def needs_conversation(self, tool: str) -> bool:
+        return tool in self._origin_rules
 
     def _is_slow_to_check(self, name: str) -> bool:
         if name in self.toolbox.tools:

@@ -1,0 +1,1 @@
+../proxy/callmend/policies/assistant.yaml
