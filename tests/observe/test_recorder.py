@@ -48,10 +48,10 @@ async def test_counters_totals_and_entries_agree(store):
     assert totals.tokens["small"].total() == counted(recorder, "callmend_reask_tokens_total") == 9
 
 
-async def test_an_amended_call_is_not_a_second_call(store):
+async def test_a_call_that_is_left_pending_is_counted_when_it_ends(store):
     recorder, held = Recorder(store), entry(outcome="withheld", approval="pending")
-    recorder.record(held)
-    recorder.amend(replace(held, approval="approved", execution="ok"))
+    recorder.left_pending(held)
+    recorder.record(replace(held, approval="approved", execution="ok"))
     await recorder.flush()
     assert [record.entry.execution for record in await store.latest()] == ["ok"]
     assert counted(recorder, "callmend_tool_calls_total") == counted(recorder, "callmend_executions_total") == 1

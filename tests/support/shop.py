@@ -35,17 +35,23 @@ WITHOUT_MCP = "\n".join(line for line in POLICY.splitlines() if "mcp" not in lin
 CLIENT_TOOLS = [tool("send_email", ["to"], to="string"), tool("ping"), tool("show", text="string")]
 
 
+def shop_environment(folder):
+    return {"SHOP_LEDGER": str(folder / "ledger"), "PYTHONPATH": str(Path(__file__).parent / "importable")}
+
+
 class Shop(ExitStack):
-    def __init__(self, folder, model, store="sqlite", replicas=1, policy=WITHOUT_MCP, approvals="{wait: 60s}"):
+    def __init__(
+        self, folder, model, store="sqlite", replicas=1, policy=WITHOUT_MCP, approvals="{wait: 60s}", limits=""
+    ):
         super().__init__()
         self.ledger = folder / "ledger"
         self.ledger.touch()
         self.redis = self.enter_context(RedisServer(folder)) if store == "redis" else None
         settings = {
             "policy": policy,
-            "config": f"approvals: {approvals}\nlimits: {{keep_alive: 200ms}}",
+            "config": f"approvals: {approvals}\nlimits: {{keep_alive: 200ms, {limits}}}",
             "store": self.redis.url if self.redis else str(folder / "state.db"),
-            "env": {"SHOP_LEDGER": str(self.ledger), "PYTHONPATH": str(Path(__file__).parent / "importable")},
+            "env": shop_environment(folder),
         }
         self.replicas = [self.enter_context(Proxy(folder / str(n), model.url, **settings)) for n in range(replicas)]
         self.proxy = self.replicas[0]

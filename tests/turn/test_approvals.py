@@ -41,7 +41,7 @@ def test_a_retry_takes_over_the_waiting_call_and_its_entry(shop, model, route):
     with closing(HTTPConnection("127.0.0.1", shop.proxy.port)) as impatient:
         impatient.request("POST", route.path, body, {"x-callmend-user": user})
         approval = shop.awaited(user)
-    assert eventually(lambda: shop.entries(user))[0]["reason"] == "client_left"
+    eventually(lambda: shop.entries(user)[0]["reason"] == "client_left")
     shop.decide(approval)
     retried = shop.replicas[1].http.post(route.path, content=body, headers={"x-callmend-user": user})
     assert ("ann@example.com" in retried.text, len(model.requests)) == (True, 1)
@@ -172,7 +172,7 @@ def test_pending_approvals_survive_a_crash(model, tmp_path, store):
         if shop.redis:
             shop.redis.restart()
         shop.proxy.start()
-        assert shop.queue(app.user) == [approval]
+        eventually(lambda: shop.queue(app.user) == [approval | {"waiting": False}])
         shop.decide(approval)
         assert eventually(lambda: shop.runs(ref)) == 1
 

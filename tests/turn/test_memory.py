@@ -6,17 +6,21 @@ from itertools import pairwise
 import msgspec
 import pytest
 
+from callmend.core.calls import Caller
+from callmend.core.context import Context
 from callmend.core.ports import StoreError
-from callmend.core.remembered import Remembered
+from callmend.core.remembered import MAX_RESTORED_BYTES, Remembered
 from callmend.jsontext import dumps
+from callmend.ledger.memory import Memory
 from callmend.store import open_store
-from callmend.turn.memory import Memory
+from callmend.wire.cap import shortened
 from callmend.wire.chat.request import ChatHistory
-from callmend.wire.history import MAX_RESTORED_BYTES
+from callmend.wire.outline import Outline, Setting
 from tests.support.application import ROUTES, Route
 from tests.support.native import user
 from tests.support.replies import Says, calls
 
+CONTEXT = Context("req_1", "chat", Caller(), "scripted")
 PLAIN = [route for route in ROUTES if not route.stream]
 
 
@@ -83,11 +87,12 @@ def test_the_same_words_in_two_conversations_restore_nothing_unless_ids_tell_the
     assert orders_known(model, first) == known
 
 
-def test_words_that_occur_twice_in_one_conversation_restore_nothing(hasty_shop, model):
+def test_words_that_occur_twice_in_one_conversation_are_restored_where_they_were_said(hasty_shop, model):
     app = hasty_shop.app(Route("chat", False))
     look_up(model, app, "first")
     app.history *= 2
-    assert orders_known(model, app) == []
+    assert orders_known(model, app) == ["first"]
+    assert model.requests[-1].history[2]["role"] == "tool"
 
 
 @pytest.mark.parametrize(("edit", "known"), [("\nIt has  shipped. ", ["first"]), ("It is lost.", [])])
@@ -147,7 +152,8 @@ def exchange(number, result, read):
 
 def restored(items, memories):
     history = ChatHistory(msgspec.Raw(dumps(items)))
-    history.restore([(remembered, span) for remembered, (_, span) in zip(memories, history.replies(), strict=True)])
+    replies = Outline(history, Setting({}, "", None, True), False, True).replies
+    history.restore([(remembered, reply.span) for remembered, reply in zip(memories, replies, strict=True)])
     return history.items
 
 
@@ -186,10 +192,32 @@ async def store(tmp_path):
 
 
 async def test_a_turn_that_is_answered_again_does_not_make_its_anchor_ambiguous(store):
-    memory, first = Memory(store, "scope"), exchange(0, "first", read=True)
-    await memory.keep(["anchor"], first, again=False)
-    await memory.keep(["anchor"], exchange(0, "second", read=True), again=True)
-    assert await memory.recall(["anchor"]) == {"anchor": first}
+    memory, first = Memory(store, CONTEXT), exchange(0, "first", read=True)
+    await memory.keep(["anchor"], first, first.items, again=False)
+    await memory.keep(["anchor"], exchange(0, "second", read=True), [], again=True)
+    assert (await memory.recall(["anchor"]))[0].items == first.items
+
+
+@pytest.mark.parametrize("read", [True, False], ids=["reads", "writes"])
+async def test_what_cannot_be_put_back_is_not_fetched(store, read, monkeypatch):
+    memory, anchors = Memory(store, CONTEXT), [f"anchor {number}" for number in range(40)]
+    for number, anchor in enumerate(anchors):
+        remembered = exchange(number, "x" * 90_000, read)
+        await memory.keep([anchor], remembered, shortened(remembered), again=False)
+    fetched, get = [], store.get
+
+    async def counting(*keys):
+        fetched.extend(values := await get(*keys))
+        return values
+
+    monkeypatch.setattr(store, "get", counting)
+    memories = list((await memory.recall(anchors)).values())
+    assert sum(map(len, fetched)) < 2 * MAX_RESTORED_BYTES
+    items = restored(
+        [item for number in range(40) for item in (exchange(number, "", read).items[-1], user())], memories
+    )
+    results = [item["content"] for item in items if item["role"] == "tool"]
+    assert ([len(result) for result in results[-2:]], len(results)) == ([90_000] * 2, 40 if read else 2)
 
 
 class Down:
@@ -200,9 +228,9 @@ class Down:
 
 
 async def test_in_an_outage_only_a_request_that_cannot_go_on_fails(caplog):
-    memory = Memory(Down(), "scope")
-    await memory.keep(["anchor"], Remembered([]), again=False)
+    memory = Memory(Down(), CONTEXT)
+    await memory.keep(["anchor"], Remembered([]), [], again=False)
     assert "It is down." in caplog.text
-    assert (await memory.in_use(), await memory.look_up(["response:1"], needed=False)) == (False, {})
+    assert (await memory.recall(["anchor"]), await memory.look_up(["response:1"], needed=False)) == ({}, {})
     with pytest.raises(StoreError):
         await memory.look_up(["response:1"], needed=True)

@@ -179,14 +179,17 @@ def test_the_model_learns_that_an_approved_call_expired_with_its_neighbour(model
 
 
 @pytest.mark.parametrize(
-    ("call", "decision", "status"),
-    [(("refund", {"ref": "r"}), "deny", "denied"), (("send_email", {"to": "a"}), "approve", "approved")],
+    ("call", "decision", "status", "outcome"),
+    [
+        (("refund", {"ref": "r"}), "deny", "denied", "rejected"),
+        (("send_email", {"to": "a"}), "approve", "approved", "withheld"),
+    ],
 )
-def test_the_audit_record_has_who_gave_a_late_answer(hasty, model, call, decision, status):
+def test_the_audit_record_has_who_gave_a_late_answer(hasty, model, call, decision, status, outcome):
     model.play(Says(calls=[call]), Says("It is pending."))
     app = hasty.app(CHAT)
     app.say()
     assert [entry["approval"] for entry in hasty.entries(app.user)] == ["pending"]
     hasty.decide(hasty.awaited(app.user), decision, approver="pat")
     (entry,) = hasty.entries(app.user)
-    assert (entry["outcome"], entry["approval"], entry["approver"]) == ("withheld", status, "pat")
+    assert (entry["outcome"], entry["approval"], entry["approver"]) == (outcome, status, "pat")

@@ -102,6 +102,8 @@ class Replay:
     def _compare(self, record: Record) -> Change | str | None:
         """A change, a key of DOUBTS, or None where the verdict stands."""
         entry = record.entry
+        if entry.reason == "no_call":
+            return None
         if _NEEDED.intersection(record.cut):
             return "cut"
         call = _as_made(entry)

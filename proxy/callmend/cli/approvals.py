@@ -10,8 +10,8 @@ from callmend.cli.options import StoreOption, fail
 from callmend.cli.record import clock, visit
 
 if TYPE_CHECKING:
+    from callmend.ledger.queue import Question
     from callmend.store import Store
-    from callmend.turn.approvals import Approval
 
 app = typer.Typer(help="List the calls that wait for a person, and approve or deny them.")
 
@@ -31,12 +31,12 @@ def approvals(context: typer.Context, store: StoreOption = None, as_json: AsJson
 @app.command("list")
 def list_pending(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Show the pending calls, oldest first, with the exact arguments that will be used."""
-    from callmend.turn.approvals import pending
+    from callmend.ledger.queue import ApprovalQueue
 
     async def show(opened: "Store") -> None:
-        queue = await pending(opened)
-        for approval in queue:
-            _show(approval, as_json)
+        queue = await ApprovalQueue(opened).pending()
+        for question in queue:
+            _show(question, as_json)
         if not queue:
             typer.echo(f"No call waits for approval in {opened.location}.", err=True)
         elif not as_json:
@@ -61,13 +61,14 @@ def deny(
     _show(_decide(store, approval, False, approver, reason), as_json)
 
 
-def _decide(store: str | None, approval_id: str, approved: bool, approver: str | None, reason: str) -> "Approval":
+def _decide(store: str | None, approval_id: str, approved: bool, approver: str | None, reason: str) -> "Question":
+    from callmend.ledger.queue import ApprovalQueue
     from callmend.server.admin.decisions import answer
     from callmend.wire.errors import ApiError
 
-    async def decide(opened: "Store") -> "Approval":
+    async def decide(opened: "Store") -> "Question":
         try:
-            return await answer(opened, approval_id, approved, approver or _login(), reason)
+            return await answer(ApprovalQueue(opened), approval_id, approved, approver or _login(), reason)
         except ApiError as error:
             where = f"\nLooked in {opened.location}. If `callmend serve` runs with --store, give the same one here."
             fail(f"{error}{where if error.status == 404 else ''}")
@@ -82,13 +83,15 @@ def _login() -> str:
         return "command line"
 
 
-def _show(approval: "Approval", as_json: bool) -> None:
+def _show(question: "Question", as_json: bool) -> None:
     from callmend.observe.terminal import printable, printable_json
 
     if as_json:
-        typer.echo(printable_json(approval.public()))
+        typer.echo(printable_json(question.public()))
         return
-    waiting = approval.status == "pending"
+    approval = question.approval
+    decision = question.decision
+    waiting = decision.status == "pending"
     facts = {
         "caller": approval.caller,
         "user": approval.user,
@@ -96,9 +99,9 @@ def _show(approval: "Approval", as_json: bool) -> None:
         "why": approval.message,
         "rule": approval.rule,
         "expires": waiting and f"{clock(approval.expires)}, in {(approval.expires - time.time()) / 60:.0f} min",
-        "reason": approval.reason,
+        "reason": decision.reason,
     }
-    status = approval.status if waiting else f"{approval.status} by {printable(approval.approver)}"
+    status = decision.status if waiting else f"{decision.status} by {printable(decision.approver)}"
     typer.echo(f"{approval.id}  {typer.style(printable(approval.tool), bold=True)}  {status}")
     typer.echo(f"  {'arguments':10} {printable_json(approval.arguments)}")
     for label, value in facts.items():

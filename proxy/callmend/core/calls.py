@@ -111,6 +111,7 @@ class Execution:
     show: bool = False
     timeout: float = 30.0
     max_result: int = 100_000  # bytes of JSON
+    identity: str = "unnamed"  # the same wherever a policy names the same function, URL or MCP server
 
 
 @dataclass(frozen=True, slots=True)

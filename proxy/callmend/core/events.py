@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from callmend.core.calls import Kind, Problem, Repair
+from callmend.core import wording
+from callmend.core.calls import Kind, Problem, Repair, Result
 from callmend.jsontext import Json, JsonObject
 
 Outcome = Literal["valid", "repaired", "reasked", "rejected", "withheld"]
 # `withdrawn`: its call can no longer pass, so nobody need answer.
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "withdrawn"]
+ExecutionStatus = Literal["ok", "error", "unknown", "skipped"]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -53,7 +55,7 @@ class AuditEntry:
     approver: str = ""
     answered: float = 0.0  # when the approver answered
     approver_reason: str = ""
-    execution: Literal["", "ok", "error", "unknown", "skipped"] = ""
+    execution: ExecutionStatus | Literal[""] = ""
     repeat: bool = False  # it did not run: it got the recorded result of the same write
     result: JsonObject | None = None  # the envelope that the model got from an executed tool
     seconds: float = 0.0  # from the end of the model's reply to the outcome
@@ -79,9 +81,17 @@ class Observer(Protocol):
     """Never blocks and never raises."""
 
     def record(self, entry: AuditEntry) -> None:
-        """Counts, logs and stores a call. Happens once for each."""
+        """Counts, logs and stores a call whose outcome is final. Happens once for each."""
 
-    def amend(self, entry: AuditEntry) -> None:
-        """Replaces a recorded entry whose approval was answered after its own request had ended."""
+    def left_pending(self, entry: AuditEntry) -> None:
+        """A call goes on waiting for approval without its request. Its entry is already stored."""
 
     def reasked(self, reask: Reask) -> None: ...
+
+
+def execution_status(result: Result) -> ExecutionStatus:
+    if result.ok:
+        return "ok"
+    if result.code == wording.UNKNOWN.code:
+        return "unknown"
+    return "skipped" if result == wording.SKIPPED else "error"

@@ -1,12 +1,14 @@
-"""What a turn needs from the store."""
+"""What a turn needs from the store, and from whatever runs its tools."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Protocol
 
+from callmend.core.calls import Caller, Execution, Result
 from callmend.core.events import AuditEntry
+from callmend.jsontext import JsonObject
 
 
 class StoreError(Exception):
@@ -63,3 +65,16 @@ class State(Protocol):
 
     async def give_back(self, takes: Sequence[Take]) -> None:
         """Undoes takes whose calls were not delivered after all. One that is not held is ignored."""
+
+
+class Runner(Protocol):
+    async def run(
+        self,
+        name: str,
+        execution: Execution,
+        arguments: JsonObject,
+        caller: Caller,
+        key: str,
+        scrub: Callable[[str], str],
+    ) -> Result:
+        """Never raises, but for cancellation. `key` is the idempotency key; logged text goes through `scrub`."""

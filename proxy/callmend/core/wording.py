@@ -21,6 +21,7 @@ SKIPPED = Result(code="not_run", message="This call was not run, because an earl
 UNKNOWN = Result(code="unknown", message="The tool was started, and whether it finished is unknown. Do not repeat it.")
 EXPIRED = Result(code="approval_expired", message="This call was not run. Nobody approved it in time.")
 LAPSED = Result(code="approval_expired", message="This call was not run. Its approval expired before it could start.")
+WITHDRAWN = Result(code="not_run", message="This call was not run, and its approval was withdrawn.")
 APPROVED = Result(code="approved", message="The call is now approved. Make exactly the same call again to run it.")
 RUNNING = Result(code="running", message="The call is now approved and has no result yet. Do not make it again.")
 HELD = Result(
@@ -71,6 +72,20 @@ def pending(approval_id: str) -> Result:
 
 def news(tool: str, call_id: str, envelope: str) -> str:
     return f"[Not from the user] Your pending call to {tool} ({call_id}) now has this tool result: {envelope}"
+
+
+def broken_off(tool: str, arguments: str, envelope: str) -> str:
+    return (
+        f"[Not from the user] An earlier reply of yours broke off after you had called {tool} with {arguments}. "
+        f"That call has this tool result: {envelope}"
+    )
+
+
+def already_done(written: Iterable[str], pending: Iterable[tuple[str, str]]) -> str:
+    """For a client whose request ends badly. `pending` has the tool and the id of each approval."""
+    sentences = [f"The call to {tool} was started, and is not undone." for tool in dict.fromkeys(written)]
+    sentences += [f"The call to {tool} waits for approval ({name}), and may yet run." for tool, name in pending]
+    return " ".join(sentences)
 
 
 def not_made(tool: str, why: str) -> str:

@@ -6,7 +6,7 @@ import random
 from callmend.demo.screen import Screen
 from callmend.demo.script import MISSPELT, SOUND, TO_APPROVE, WRONG
 from callmend.demo.stage import Stage
-from callmend.turn.approvals import pending
+from callmend.ledger.queue import ApprovalQueue
 
 # How often each model is sound, misspells a call, and gets one wrong.
 _MODELS = {"scripted-large": (92, 6, 2), "scripted-small": (65, 27, 8), "scripted-tiny": (35, 45, 20)}
@@ -29,7 +29,7 @@ async def traffic(stage: Stage, screen: Screen) -> None:
     async with asyncio.TaskGroup() as requests:
         for scene in TO_APPROVE:
             requests.create_task(stage.ask(scene))
-        while len(await pending(stage.runtime.store)) < len(TO_APPROVE):  # noqa: ASYNC110
+        while len(await ApprovalQueue(stage.runtime.store).pending()) < len(TO_APPROVE):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         options = stage.runtime.options
         screen.facts(

@@ -74,14 +74,14 @@ class Metrics:
             self._count("rejections", tool, reason(entry))
         if entry.shadow:
             self._count("shadow_verdicts", tool, entry.shadow.partition(" ")[0])
-        self.sequel(entry)
+        if entry.approval and entry.reason != "made_again":  # or the call that was made again would count it twice
+            self._count("approvals", tool, entry.approval)
+        if entry.execution and not entry.repeat:
+            self._count("executions", tool, entry.execution)
 
-    def sequel(self, entry: AuditEntry) -> None:
-        """The part of a call that may also come after its request has ended."""
-        if entry.approval:
-            self._count("approvals", self._tool(entry), entry.approval)
-        if entry.execution:
-            self._count("executions", self._tool(entry), entry.execution)
+    def left_pending(self, entry: AuditEntry) -> None:
+        if entry.approval == "pending":
+            self._count("approvals", self._tool(entry), "pending")
 
     def reask(self, reask: Reask) -> None:
         model = _label(reask.model, self._models)

@@ -42,9 +42,9 @@ class Recorder:
         _guarded(self.metrics.call, entry)
         self._keep(entry)
 
-    def amend(self, entry: AuditEntry) -> None:
-        _guarded(self.metrics.sequel, entry)
-        self._keep(entry)
+    def left_pending(self, entry: AuditEntry) -> None:
+        _guarded(self.metrics.left_pending, entry)
+        _guarded(_log, entry)
 
     def reasked(self, reask: Reask) -> None:
         _guarded(self.metrics.reask, reask)

@@ -6,8 +6,8 @@ import logging
 import aiohttp
 
 from callmend.jsontext import dumps
+from callmend.ledger.approvals import Approval
 from callmend.observe.terminal import printable, printable_json
-from callmend.turn.approvals import Approval
 
 log = logging.getLogger("callmend")
 

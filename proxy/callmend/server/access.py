@@ -12,6 +12,7 @@ from callmend.upstream.keys import KEY_HEADERS
 from callmend.wire.errors import ApiError
 
 _OWN_HEADERS = "x-callmend-"
+_CALLER_KEY = "x-callmend-key"
 _ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authorization"}
 _NOT_FORWARDED = _ONE_HOP | {"host", "expect", "content-length", "accept-encoding", "cookie", "origin"}
 
@@ -19,7 +20,7 @@ _NOT_FORWARDED = _ONE_HOP | {"host", "expect", "content-length", "accept-encodin
 class Access:
     def __init__(self, config: Config, options: Options) -> None:
         self._callers = {_hashed(secret(caller.key_env) or ""): caller for caller in config.callers}
-        self._dropped = _NOT_FORWARDED | set(KEY_HEADERS if config.callers else ())
+        self.has_callers = bool(config.callers)
         self._hosts = [host.lower() for host in config.hosts]
         self._any_host = not is_loopback(options.host)
         self._via = f"1.1 callmend-{options.instance}"
@@ -43,14 +44,22 @@ class Access:
         user = headers.get(f"{_OWN_HEADERS}user") or None
         if not self._callers:
             return Caller(f"key-{_hashed(' '.join(keys))[:16]}" if any(keys) else "anonymous", user)
+        if _CALLER_KEY in headers:
+            keys = [headers[_CALLER_KEY].strip()]
         known = next(filter(None, (self._callers.get(_hashed(key)) for key in keys)), None)
         if known is None:
             raise ApiError(401, "invalid_api_key", "That key belongs to none of callmend's callers.")
         sent = {name: headers.get(_OWN_HEADERS + name.lower().replace("_", "-")) for name in known.headers}
-        return Caller(known.name, user, known.attributes | {k: v for k, v in sent.items() if v and k != "user"})
+        return Caller(
+            known.name, user, known.attributes | {k: v for k, v in sent.items() if v and k not in ("user", "key")}
+        )
 
     def forwarded(self, headers: Mapping[str, str]) -> dict[str, str]:
-        kept = {k: v for k, v in headers.items() if k not in self._dropped and not k.startswith(_OWN_HEADERS)}
+        kept = {k: v for k, v in headers.items() if k not in _NOT_FORWARDED and not k.startswith(_OWN_HEADERS)}
+        for name in KEY_HEADERS if self._callers else ():
+            # Beside a header of callmend's own, it is the provider's token, unless it is a caller's key as well.
+            if name in kept and (_CALLER_KEY not in headers or _hashed(_key(kept[name])) in self._callers):
+                del kept[name]
         kept["via"] = f"{kept['via']}, {self._via}" if "via" in kept else self._via
         return kept
 

@@ -2,11 +2,16 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import AsyncIterable
+from functools import partial
 
+from callmend.core.calls import Caller
+from callmend.core.context import Context
 from callmend.core.ports import StoreError
+from callmend.exchange.checked import Checked
+from callmend.exchange.conversation import Exchange
 from callmend.jsontext import loads
-from callmend.server.checked import Checked
 from callmend.server.http import Client, ClientLeft
 from callmend.server.routes import Route, find_route
 from callmend.server.runtime import Runtime
@@ -45,6 +50,8 @@ class Visit:
         except asyncio.CancelledError:
             if not client.left:
                 raise
+            if self._checked:
+                await self._checked.break_off(None)
         except Exception as error:
             status = await self._fail(self._explained(error))
         if checked := self._checked:
@@ -64,13 +71,31 @@ class Visit:
         if route.action == "pass":
             return await self._pass_on(route, outgoing)
         headers["content-type"] = "application/json"  # the upstream must read the body as callmend has
-        checked = Checked(runtime, client, route, outgoing, caller, await client.body(limits.body))
+        checked = self._check(route, outgoing, caller, await client.body(limits.body))
         if route.action == "count":
             await checked.prepare()
             return await self._relay(checked.upstream, outgoing, checked.request.encode())
         self._checked = checked
         self._watcher = client.watch(limits.keep_alive if checked.request.streamed else None, checked.keep_alive)
         return await checked.serve()
+
+    def _check(self, route: Route, outgoing: Outgoing, caller: Caller, body: bytes) -> Checked:
+        assert route.codec is not None
+        runtime = self._runtime
+        request = route.codec.request_type(body)
+        codec = route.codec(request)
+        context = Context(
+            request=f"req_{secrets.token_hex(8)}",
+            api=request.history.api,
+            caller=caller,
+            model=route.deployment or request.model,
+            api_user=request.api_user,
+            named_by_key=not runtime.access.has_callers,
+        )
+        upstream_for = partial(runtime.upstreams.choose, anthropic=outgoing.anthropic)
+        upstream = upstream_for(context.model)
+        exchange = Exchange(codec, upstream, outgoing, self._client, runtime.config.limits.reply, upstream_for)
+        return Checked(codec, exchange, upstream, outgoing, self._client, context, runtime.services, runtime.policies)
 
     async def _pass_on(self, route: Route, outgoing: Outgoing) -> None:
         client, model = self._client, route.deployment
@@ -103,17 +128,19 @@ class Visit:
                 log.warning("%s", error.message)
             return error
         if isinstance(error, StoreError):
-            log.error("A call was withheld. %s", error)
-            return ApiError(503, "store_unavailable", f"The call was withheld, because it needs the store. {error}")
+            log.error("A call could not go on. %s", error)
+            return ApiError(503, "store_unavailable", f"A call could not go on, because it needs the store. {error}")
         if isinstance(error, TimeoutError):
             limit = self._runtime.config.limits.request
             return ApiError(504, "request_timeout", f"The request took longer than the limit of {limit:g} seconds.")
         log.error("A request failed inside callmend.", exc_info=error)
-        return ApiError(500, "internal_error", "callmend failed, and withheld any call. Its log has the cause.")
+        return ApiError(500, "internal_error", "callmend failed, and delivered no call. Its log has the cause.")
 
     async def _fail(self, error: ApiError) -> int:
         """A passed-on answer that has begun is left unfinished, so that the connection closes and the client knows."""
         client = self._client
+        if self._checked:
+            await self._checked.break_off(error)
         try:
             async with asyncio.timeout(_LAST_WORDS_SECONDS):
                 if not client.status:

@@ -4,25 +4,19 @@ import asyncio
 import logging
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from callmend.exchange.binding import InForce
 from callmend.execute import Executor
 from callmend.observe.metrics import Metrics
 from callmend.policy import PolicyError
 from callmend.policy.policy import Policy
 from callmend.server.config import Config, Options, SettingsError
-from callmend.wire.offer import Offers
 
 log = logging.getLogger("callmend")
 
 _SECONDS = 0.3
 _REDISCOVER_SECONDS = 5.0
-
-
-@dataclass(frozen=True, slots=True)
-class InForce:
-    policy: Policy
-    offers: Offers = field(default_factory=Offers)
 
 
 @dataclass(frozen=True, slots=True)

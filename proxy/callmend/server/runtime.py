@@ -1,12 +1,18 @@
 """What one worker holds while it serves."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from callmend.core.ports import StoreError
+from callmend.core.tasks import Tasks
 from callmend.execute import Executor
+from callmend.ledger.deferred import DeferredCalls
+from callmend.ledger.leases import Leases
+from callmend.ledger.services import Services
+from callmend.ledger.upgrade import upgrade_approvals, upgrade_when_reachable
+from callmend.ledger.watch import Watch
 from callmend.observe.recorder import Recorder
 from callmend.observe.webhook import announce
 from callmend.server.access import Access
@@ -14,8 +20,6 @@ from callmend.server.config import Config, Options, secret
 from callmend.server.reloading import Loaded, Reloader
 from callmend.server.upstreams import Upstreams
 from callmend.store import Retention, Store, open_store
-from callmend.turn.context import Services
-from callmend.turn.late import run_approved
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +46,26 @@ async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIter
             stack.push_async_callback(close)
         policies = Reloader(options, config, loaded, executor, recorder.metrics)
         await policies.discover()
-        approvals = config.approvals
-        notify = partial(announce, secret(approvals.webhook_env))
-        services = Services(store, executor, recorder, notify, approvals.wait, approvals.expire)
-        stack.push_async_callback(services.drain)
-        for work in (recorder.run(), policies.run(), run_approved(services, lambda: policies.current.policy)):
-            stack.push_async_callback(_stop, asyncio.create_task(work))
+        services = Services(
+            state=store,
+            runner=executor,
+            observer=recorder,
+            tasks=Tasks(),
+            leases=Leases(store),
+            watch=Watch(store, lambda: policies.current),
+            announce=partial(announce, secret(config.approvals.webhook_env)),
+            approval_wait=config.approvals.wait,
+            approval_expire=config.approvals.expire,
+        )
+        with suppress(StoreError):
+            await upgrade_approvals(store)
+        tasks = services.tasks
+        deferred = DeferredCalls(services, lambda: policies.current.policy)
+        tasks.keep_running("Writing the audit record", recorder.run)
+        tasks.keep_running("Reloading the policy", policies.run)
+        tasks.keep_running("The heartbeat", services.leases.heartbeat)
+        tasks.keep_running("Watching for answers", services.watch.run)
+        tasks.keep_running("Running deferred calls", deferred.run)
+        tasks.keep_running("Upgrading the store", partial(upgrade_when_reachable, services))
+        stack.push_async_callback(tasks.stop)
         yield Runtime(options, config, Access(config, options), upstreams, policies, store, recorder, services)
-
-
-async def _stop(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])

@@ -1,1 +1,1 @@
-"""The loop that takes a reply from the model to the client, written once against the neutral types."""
+"""The loop of one turn: ask the model, judge its calls, and hand them to the ledger. It knows no store and no API."""

@@ -24,6 +24,13 @@ class ApiError(Exception):
         self.native: JsonObject = {}  # the upstream's own error object, whose fields are kept
         self.body: bytes | None = None  # the upstream's own answer, relayed as it is
 
+    def explain(self, more: str, report: JsonObject) -> None:
+        """Adds to the message. An upstream's error keeps its status and its other fields."""
+        self.message = f"{self.message} {more}"
+        self.native = self.native | {"message": self.message}
+        self.report = report
+        self.body = None
+
     def detail(self) -> JsonObject:
         kind = _TYPES.get(self.status, "api_error" if self.status >= 500 else "invalid_request_error")
         return {"message": self.message, "type": kind, "param": None, "code": self.code, **self.native}

@@ -10,14 +10,14 @@ import msgspec
 
 from callmend.core.calls import Tool
 from callmend.core.conversation import Ask, ReplyConstraints
-from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.jsontext import Json, JsonObject, as_text, dumps, loads
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.schema import SchemaError
 from callmend.wire.errors import ApiError, bad_request
 from callmend.wire.history import History
 from callmend.wire.offer import MAX_TOOLS, Declared, Offer
-from callmend.wire.shape import NOTE, string, with_text
+from callmend.wire.shape import NOTE, member, string, with_text
 
 T = TypeVar("T")
 
@@ -38,6 +38,7 @@ class Request(ABC):
     limit_fields: ClassVar[tuple[str, ...]]
     tools_field = "tools"
     choices = 1
+    previous: str | None = None  # the id of the response that it goes on from
     settings = WireSettings()
 
     offer: Offer
@@ -64,6 +65,17 @@ class Request(ABC):
         if value is not None and type(value) is not kind:
             raise bad_request(f"`{name}` must be {_KINDS[kind]}.")
         return value
+
+    @property
+    def api_user(self) -> str | None:
+        """The application's user, as the API's own fields name them."""
+        names = [self.value("user"), self.value("safety_identifier"), member(self.value("metadata"), "user_id")]
+        return "\n".join([as_text(name) for name in names if name]) or None
+
+    @property
+    def system(self) -> Json:
+        """The system prompt, where the API has a field for it."""
+        return self.value("system") or self.value("instructions")
 
     @property
     def token_limit(self) -> int | None:

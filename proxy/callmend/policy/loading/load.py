@@ -1,5 +1,6 @@
 """From a file, or a folder of files, to a Policy. Every mistake is found before any is reported."""
 
+import inspect
 import re
 import shlex
 from collections.abc import Hashable, Iterator, Mapping
@@ -9,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from callmend.core.calls import Execution, McpServer, Tool
-from callmend.jsontext import Json
+from callmend.jsontext import Json, digest
 from callmend.policy import references
 from callmend.policy.clause import Clause
-from callmend.policy.format import PolicyFile, Server
+from callmend.policy.format import Execute, PolicyFile, Server
 from callmend.policy.loading import lint
 from callmend.policy.mistakes import Mistake, PolicyError
 from callmend.policy.names import fold
 from callmend.policy.policy import Policy
+from callmend.policy.references import files_of
 from callmend.policy.yamlfile import Document
 from callmend.schema import SchemaError
 
@@ -38,12 +40,13 @@ def load_policy(path: Path, *, shadow: bool = False) -> Policy:
         for name, entry in model.tools.items()
     ]
     clauses.sort(key=lambda clause: (fold(clause.pattern), clause.pattern, clause.file))
+    servers = _servers(files)
     policy = Policy(
         **_settings(files, folder),
         shadow=shadow,
         clauses=tuple(clauses),
-        servers=_servers(files),
-        executions={c.pattern: Execution(**dict(c.entry.execute)) for c in clauses if c.entry.execute},
+        servers=servers,
+        executions={c.pattern: _execution(c.entry.execute, folder, servers) for c in clauses if c.entry.execute},
         own=dict(_signatures(clauses)),
         tests=tuple(
             (f"{document.path}:{document.line(('tests', index))}", test)
@@ -134,6 +137,17 @@ def _settings(files: list[File], folder: Path) -> dict[str, Any]:
             if settings.setdefault(key, getattr(model, key)) != getattr(model, key):
                 document.fault((key,), f"conflicts with {places[key]}", "set it in one file only")
     return settings | {"default_rule": places.get("default", ""), "max_calls_rule": places.get("max_calls", "")}
+
+
+def _execution(execute: Execute, folder: Path, servers: Mapping[str, McpServer]) -> Execution:
+    """A module beside the policy is known by its folder too: another policy may have another of the same name."""
+    execution = Execution(**dict(execute))
+    module = inspect.getmodule(execution.python) if execution.python else None
+    file = Path(getattr(module, "__file__", None) or "/").resolve()
+    is_beside = module is not None and file in files_of(module.__name__, folder.resolve())
+    function = module and (module.__name__, getattr(execution.python, "__qualname__", ""), is_beside and file)
+    server = servers.get(execution.mcp or "")
+    return replace(execution, identity=digest(function, execution.http, server and (server.command, server.url)))
 
 
 def _servers(files: list[File]) -> dict[str, McpServer]:

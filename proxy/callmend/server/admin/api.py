@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from callmend.core.ports import StoreError
 from callmend.jsontext import loads
+from callmend.ledger.queue import ApprovalQueue
 from callmend.server.admin.decisions import answer
 from callmend.server.admin.record import record_routes
 from callmend.server.admin.replies import invalid, json_reply, refusal
@@ -17,7 +18,6 @@ from callmend.server.admin.token import OFF, admin_token
 from callmend.server.config import ADMIN
 from callmend.server.runtime import Runtime
 from callmend.store import Store
-from callmend.turn.approvals import pending
 from callmend.wire.errors import ApiError, bad_request
 
 _MAX_BODY = 64 * 1024
@@ -33,6 +33,7 @@ class Decision(BaseModel):
 
 def add_api(app: FastAPI, runtime: Runtime) -> None:
     store = runtime.store
+    queue = ApprovalQueue(store)
     api = APIRouter(prefix="/admin/api", dependencies=[Depends(_Guard(store))])
 
     api.include_router(record_routes(runtime))
@@ -43,14 +44,14 @@ def add_api(app: FastAPI, runtime: Runtime) -> None:
 
     @api.get("/approvals")
     async def approvals() -> Response:
-        return json_reply({"data": [approval.public() for approval in await pending(store)]})
+        return json_reply({"data": [question.public() for question in await queue.pending()]})
 
     @api.post("/approvals/{approval_id}")
     async def decide(approval_id: str, request: Request) -> Response:
         said = await _decision(request)
         approve = said.decision == "approve"
         return json_reply(
-            (await answer(store, approval_id, approve, said.approver or "admin", said.reason or "")).public()
+            (await answer(queue, approval_id, approve, said.approver or "admin", said.reason or "")).public()
         )
 
     @api.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])

@@ -1,0 +1,56 @@
+"""Gives each call of a batch its ticket: whether it runs once, and whether it repeats an earlier call."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from callmend.core.batch import Batch
+from callmend.core.calls import Verdict
+from callmend.core.context import Context
+from callmend.core.remembered import Awaited
+from callmend.ledger.approvals import ApprovalRef, call_digest
+from callmend.ledger.tickets import Ticket, judged_entries
+from callmend.ledger.writes import write_key
+
+
+def issue(
+    batch: Batch, context: Context, ids: Sequence[str], since_last_write: dict[str, str], awaited: Sequence[Awaited]
+) -> list[Ticket]:
+    """A call is a repeat if the same call is still pending, or has run with no other write after it."""
+    recent = dict(since_last_write)
+    deferred = {call.call: call for call in awaited if call.write}
+    tickets = []
+    for call, entry in zip(batch.calls, judged_entries(batch, context, ids), strict=True):
+        verdict = call.verdict
+        ticket = Ticket(entry, executor=verdict.execution.identity if verdict.execution else "")
+        if verdict.action == "approve" or is_write(verdict):
+            ticket = replace(ticket, call=call_digest(context.caller, verdict.name, verdict.arguments))
+        if ticket.call and verdict.execution:
+            if earlier := deferred.get(ticket.call):
+                approval = ApprovalRef(earlier.approval, earlier.call, earlier.expires)
+                ticket = replace(ticket, write=earlier.write, repeat=True, approval=approval)
+            elif ticket.call in recent:
+                ticket = replace(ticket, write=recent[ticket.call], repeat=True)
+            else:
+                ticket = replace(ticket, write=write_key(entry.id))
+            note_run(recent, ticket, verdict)
+        tickets.append(ticket)
+    return tickets
+
+
+def as_claimed(tickets: Sequence[Ticket], writes: Sequence[str]) -> list[Ticket]:
+    """For a batch that an earlier try has stored: a call has the record that it had then, however it is judged now."""
+    claimed = list(tickets)
+    for index, write in enumerate(writes[: len(tickets)]):
+        if write:
+            claimed[index] = replace(tickets[index], write=write)
+    return claimed
+
+
+def note_run(since_last_write: dict[str, str], ticket: Ticket, verdict: Verdict) -> None:
+    if is_write(verdict):
+        since_last_write.clear()
+    since_last_write[ticket.call] = ticket.write
+
+
+def is_write(verdict: Verdict) -> bool:
+    return verdict.execution is not None and not verdict.execution.read_only

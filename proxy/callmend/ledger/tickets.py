@@ -1,0 +1,162 @@
+"""What the ledger keeps of each call, and the one way from a call's outcome to its audit entry."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+
+from callmend.core.batch import Batch, CallOutcome, JudgedCall
+from callmend.core.calls import Call, Caller, Verdict
+from callmend.core.context import Context
+from callmend.core.events import AuditEntry, Outcome, execution_status
+from callmend.core.remembered import Awaited
+from callmend.ledger.approvals import ApprovalRef
+from callmend.policy.secrets import masked, scrubbed
+
+WAITING = "waiting:"
+_QUOTED = 2000  # characters of the arguments of a call whose turn broke off
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """One call, as admission knows it."""
+
+    entry: AuditEntry  # the call as it was judged, with no outcome yet
+    call: str = ""  # `call_digest`, for a call that needs approval or runs once
+    write: str = ""  # the key of its execution record, if it runs once
+    repeat: bool = False  # that record belongs to an earlier call
+    executor: str = ""  # `Execution.identity`, for a call that callmend runs
+    approval: ApprovalRef | None = None  # for a repeat, the earlier call's
+
+    @property
+    def own_approval(self) -> ApprovalRef | None:
+        return None if self.repeat else self.approval
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingBatch:
+    """A batch that has asked for approval, under `waiting:ID`. Whoever deletes it makes its entries final."""
+
+    caller: Caller
+    calls: list[Call]  # as the model wrote them, to be judged again
+    tickets: list[Ticket]
+
+
+def waiting_key(batch_id: str) -> str:
+    return f"{WAITING}{batch_id}"
+
+
+def new_entry_id() -> str:
+    return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(6)}"  # rising, which keeps the store's index cheap
+
+
+def source_calls(batch: Batch) -> list[Call]:
+    """The calls as the model wrote them, once each, in a form that can be stored."""
+    written = {id(call.verdict.call): call.verdict.call for call in batch.calls}
+    return [replace(call, native=None) for call in written.values()]
+
+
+def awaited_calls(tickets: Sequence[Ticket], verdicts: Sequence[Verdict]) -> list[Awaited]:
+    """The calls of a batch whose end the model must learn of: those that run once, and those that need approval."""
+    gate = next((ticket.own_approval for ticket in tickets if ticket.executor and ticket.own_approval), None)
+    calls = []
+    for ticket, verdict in zip(tickets, verdicts, strict=True):
+        if ticket.repeat or not (ticket.write or ticket.approval):
+            continue
+        approval = ticket.approval or gate
+        call = Awaited(
+            approval=approval.id if approval else "",
+            tool=ticket.entry.tool,
+            call_id=ticket.entry.call_id,
+            expires=approval.expires if approval else 0,
+            call=ticket.call,
+            write=ticket.write,
+            held=ticket.approval is None,
+            arguments=verdict.call.arguments[:_QUOTED] or "{}",
+        )
+        calls.append(call)
+    return calls
+
+
+def judged_entries(batch: Batch, context: Context, ids: Sequence[str]) -> list[AuditEntry]:
+    entries = []
+    part = 0
+    for index, call in enumerate(batch.calls):
+        shares_its_text = index > 0 and batch.calls[index - 1].verdict.call is call.verdict.call
+        part = part + 1 if shares_its_text else 0
+        entries.append(_judged_entry(call, batch, context, ids[index], index + 1, part))
+    return entries
+
+
+def _judged_entry(call: JudgedCall, batch: Batch, context: Context, name: str, position: int, part: int) -> AuditEntry:
+    verdict = masked(call.verdict)
+    tool = call.tool
+    return AuditEntry(
+        id=name,
+        at=time.time(),
+        request=context.request,
+        attempt=batch.attempt,
+        api=context.api,
+        caller=context.caller.name,
+        user=context.caller.user,
+        attributes=dict(context.caller.attributes),
+        model=context.model,
+        tool=verdict.name,
+        offered=tool is not None,
+        kind=tool.kind if tool else "function",
+        schema=tool.schema if tool else None,
+        strict=tool is not None and tool.strict,
+        position=position,
+        part=part,
+        call_id=call.call_id,
+        raw_name=verdict.call.name,
+        raw=verdict.call.arguments,
+        written=verdict.call.written,
+        arguments=verdict.arguments,
+        outcome="withheld",
+        action=verdict.action,
+        repairs=verdict.repairs,
+        problems=verdict.problems,
+        message=verdict.message,
+        rule=verdict.rule,
+        shadow=verdict.shadow,
+    )
+
+
+def audit_entry(judged: AuditEntry, outcome: CallOutcome, verdict: Verdict | None = None) -> AuditEntry:
+    """`verdict` has the secrets to take out of a tool's result."""
+    entry = copy(judged)
+    entry.outcome = _audit_outcome(judged, outcome)
+    entry.reason = outcome.reason
+    entry.message = outcome.message or judged.message
+    entry.repeat = outcome.repeat
+    entry.seconds = time.time() - judged.at
+    if outcome.over_shadow_limit:
+        entry.shadow = judged.shadow or "deny limit"
+    if outcome.reason == "limit":
+        entry.action = "deny"
+    if outcome.approval_id:
+        entry.approval_id = outcome.approval_id
+        entry.approval = "pending"
+    if outcome.decision:
+        entry.approval = outcome.decision.status
+        entry.approver = outcome.decision.approver
+        entry.approver_reason = outcome.decision.reason
+        entry.answered = outcome.decision.at
+    if outcome.state == "executed" and outcome.result is None:
+        entry.execution = "unknown"  # it has started, and a crash leaves it so
+    elif outcome.state == "executed" and outcome.result and verdict:
+        entry.execution = execution_status(outcome.result)
+        entry.result = scrubbed(outcome.result.envelope(), verdict)
+    return entry
+
+
+def _audit_outcome(judged: AuditEntry, outcome: CallOutcome) -> Outcome:
+    if outcome.passed:
+        return "repaired" if judged.repairs else "valid"
+    if outcome.state == "reasked":
+        return "reasked"
+    if outcome.state == "rejected":
+        return "rejected"
+    return "withheld"

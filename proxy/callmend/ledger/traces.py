@@ -1,0 +1,48 @@
+"""Whose state is whose, and one cheap read that spares most requests every other."""
+
+from dataclasses import dataclass
+
+from callmend.core.context import Context
+from callmend.core.ports import State, StoreError
+from callmend.jsontext import digest
+
+
+@dataclass(frozen=True, slots=True)
+class Traces:
+    """What the store may have for a person."""
+
+    memory: bool = False
+    format_1_memory: bool = False
+    turns: bool = False
+
+
+def memory_scope(context: Context) -> str:
+    return digest(context.caller.name, context.caller.user, context.api_user)
+
+
+def format_1_scope(context: Context) -> str:
+    return digest(context.caller.name, context.caller.user)
+
+
+def journal_scope(context: Context) -> str:
+    """Without a name that is only the hash of a key, so that a turn is found after a token is refreshed."""
+    caller = context.caller
+    name = None if context.named_by_key else caller.name
+    return digest(name, caller.user, context.api_user, dict(caller.attributes))
+
+
+def memory_flag(scope: str) -> str:
+    return f"memory:{scope}:any"
+
+
+def turns_flag(scope: str) -> str:
+    return f"turns:{scope}:any"
+
+
+async def read_traces(state: State, context: Context) -> Traces:
+    """A store that is down or slow has none. That is safe: no write starts before the journal has looked again."""
+    keys = memory_flag(memory_scope(context)), memory_flag(format_1_scope(context)), turns_flag(journal_scope(context))
+    try:
+        return Traces(*map(bool, await state.peek(*keys)))
+    except StoreError:
+        return Traces()

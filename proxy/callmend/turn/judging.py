@@ -1,0 +1,61 @@
+"""Turns a reply into a batch: the policy's verdicts, held to what the request asked for and has left to spend."""
+
+from collections.abc import Sequence
+
+from callmend.core import wording
+from callmend.core.batch import JudgedCall
+from callmend.core.calls import Call, Problem, Verdict
+from callmend.core.conversation import Conversation, ReplyConstraints
+from callmend.policy.judging.rulebook import Rulebook
+
+
+def hold_to(constraints: ReplyConstraints, verdicts: Sequence[Verdict]) -> None:
+    """Sends back the calls that are sound in themselves and break what the request asked of the reply."""
+    has_client_call = any(_is_sound(verdict) and verdict.execution is None for verdict in verdicts)
+    for verdict in verdicts:
+        if verdict.action == "deny" or verdict.tool is None:
+            continue
+        if constraints.allowed is not None and verdict.name not in constraints.allowed:
+            _send_back(verdict, wording.not_allowed(verdict.name, constraints.allowed))
+        elif not constraints.parallel and len(verdicts) > 1:
+            _send_back(verdict, wording.ONE_AT_A_TIME)
+        elif has_client_call and verdict.execution and not verdict.execution.read_only:
+            _send_back(verdict, wording.MIXED)  # the order of a write here and a call there cannot be kept
+
+
+def refuse_steps(verdicts: Sequence[Verdict]) -> None:
+    """For a request that has no step left: its executed calls cannot run."""
+    if not all(map(_is_sound, verdicts)):
+        return
+    for verdict in verdicts:
+        if verdict.execution:
+            verdict.action = "deny"
+            verdict.reason = wording.OUT_OF_STEPS.code
+            verdict.message = wording.OUT_OF_STEPS.message
+
+
+def with_ids(verdicts: Sequence[Verdict], rulebook: Rulebook, conversation: Conversation) -> list[JudgedCall]:
+    """Gives a call an id of its own where the server gave none, or the same one twice."""
+    calls: dict[str, JudgedCall] = {}
+    for verdict in verdicts:
+        call_id = verdict.call.id
+        if not call_id or call_id in calls:
+            call_id = conversation.new_call_id(verdict.name)
+        tool = rulebook.offered[verdict.name] if verdict.tool else None
+        calls[call_id] = JudgedCall(verdict, tool, call_id)
+    return list(calls.values())
+
+
+def missing_call() -> JudgedCall:
+    """Stands in the record for a forced call that never came."""
+    verdict = Verdict(Call("", ""), "", None, "deny", reason="no_call", message=wording.NO_CALL)
+    return JudgedCall(verdict, None, "")
+
+
+def _is_sound(verdict: Verdict) -> bool:
+    return verdict.action in ("allow", "approve")
+
+
+def _send_back(verdict: Verdict, problem: Problem) -> None:
+    verdict.action = "reask"
+    verdict.problems = (problem, *verdict.problems)

@@ -1,0 +1,80 @@
+"""What the model and the client are told of a batch, once its calls have their outcomes."""
+
+from collections.abc import Sequence
+
+from callmend.core import wording
+from callmend.core.batch import CallOutcome, JudgedCall
+from callmend.core.calls import Call
+from callmend.core.conversation import Answer
+from callmend.core.events import execution_status
+from callmend.core.progress import Progress
+from callmend.jsontext import JsonObject, dumps
+from callmend.policy.secrets import masked, scrubbed
+
+Settled = Sequence[tuple[JudgedCall, CallOutcome]]
+
+
+def answers(settled: Settled) -> list[Answer]:
+    return [_answer(call, outcome) for call, outcome in settled]
+
+
+def note_passed(progress: Progress, settled: Settled) -> None:
+    for call, outcome in settled:
+        verdict = call.verdict
+        for repair in masked(verdict).repairs:
+            change = {"rule": repair.rule, "path": repair.path, "before": repair.before, "after": repair.after}
+            progress.report.repairs.append({"tool": verdict.name, **change})
+        if outcome.result is None or not outcome.passed:
+            continue
+        progress.memorable = True
+        status = execution_status(outcome.result)
+        if outcome.repeat and status != "unknown":
+            continue
+        execution: JsonObject = {"tool": verdict.name, "status": status}
+        if verdict.execution and verdict.execution.show:
+            execution["result"] = scrubbed(outcome.result.envelope(), verdict)
+        progress.report.executions.append(execution)
+        if verdict.execution and verdict.execution.read_only:
+            progress.reads.append(call.call_id)
+        elif status != "skipped":
+            progress.written.append(verdict.name)
+
+
+def note_failed(progress: Progress, settled: Settled, asked_again: bool) -> None:
+    failures = progress.report.reasks if asked_again else progress.report.rejections
+    for call, outcome in settled:
+        if outcome.failed:
+            failures.append(failure(call.verdict.name, outcome.reason, outcome.message))
+            progress.memorable |= call.verdict.action != "reask"
+
+
+def failure(tool: str, reason: str, message: str) -> JsonObject:
+    return {"tool": tool, "reason": reason, "message": message}
+
+
+def rejection(settled: Settled) -> str:
+    lines = [wording.not_made(call.verdict.name, outcome.message) for call, outcome in settled if outcome.failed]
+    return "\n".join(dict.fromkeys(lines))
+
+
+def unknown_outcome(settled: Settled) -> str:
+    """The notice for a write that may or may not have run, or "" where there is none."""
+    for call, outcome in settled:
+        if outcome.result and execution_status(outcome.result) == "unknown":
+            return wording.outcome_unknown(call.verdict.name)
+    return ""
+
+
+def _answer(call: JudgedCall, outcome: CallOutcome) -> Answer:
+    """The call as it is delivered, or else as the model gets it back: a valid object, without what was injected."""
+    verdict = call.verdict
+    free_text = verdict.tool.kind == "text" if verdict.tool else verdict.call.free_text
+    if outcome.result is None:
+        arguments = verdict.text
+    elif free_text:
+        arguments = verdict.text or verdict.call.arguments
+    else:
+        injected = verdict.tool.shaping.injected if verdict.tool else ()
+        own = {key: value for key, value in (verdict.arguments or {}).items() if key not in injected}
+        arguments = dumps(own).decode()
+    return Answer(Call(verdict.name, arguments, call.call_id, free_text, native=verdict.call.native), outcome.result)
