@@ -35,15 +35,30 @@ FAULTS = {
     "valid": {},
     "repaired": {"repairs": (Repair("number", "limit", "10", 10),)},
     "reasked": {"problems": (Problem("required", "query", "a string", "nothing"),)},
+    "withheld": {"reason": "approval_pending", "shadow": "deny policy.yaml:20"},
     "rejected": {"reason": "rule", "message": "Only support may refund.", "rule": "policy.yaml:12"},
+}
+CROSSED = {
+    "tool": {"tool": "tool_number_0"},
+    "model and outcome": {"model": "provider/model-1", "outcome": "valid"},
+    "user": {"user": "user-7"},
+    "cause and caller": {"cause": "number", "caller": "caller-2"},
+    "all six": {
+        "tool": "tool_number_0",
+        "model": "provider/model-1",
+        "caller": "caller-2",
+        "user": "user-7",
+        "outcome": "repaired",
+        "cause": "number",
+    },
 }
 chance = random.Random(1)
 
 
 def call(at, random_ids):
-    """One of 40 tools, 5 models and 10,000 users. 85% are valid."""
+    """One of 40 tools, 5 models, 4 callers and 10,000 users. 85% are valid."""
     tool = min(int(chance.expovariate(0.2)), 39)
-    (outcome,) = chance.choices(list(FAULTS), (85, 10, 3, 2))
+    (outcome,) = chance.choices(list(FAULTS), (85, 9, 3, 1, 2))
     name = f"{chance.getrandbits(96):024x}" if random_ids else f"{int(at * 1000):012x}{chance.getrandbits(48):012x}"
     return entry(
         id=name,
@@ -51,6 +66,7 @@ def call(at, random_ids):
         request=f"req_{chance.getrandbits(96):024x}",
         user=f"user-{chance.randrange(10_000)}",
         model=f"provider/model-{chance.randrange(5)}",
+        caller=f"caller-{chance.randrange(4)}",
         tool=f"tool_number_{tool}",
         schema=SCHEMAS[tool],
         call_id=f"call_{name}",
@@ -63,9 +79,9 @@ def call(at, random_ids):
 
 @contextmanager
 def stopwatch(label):
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     yield
-    print(f"{label:46}{(time.perf_counter() - start) * 1000:9.1f} ms")
+    print(f"{label:46}{(time.perf_counter() - start) * 1000:9.1f} ms{(time.process_time() - cpu) * 1000:9.1f} of CPU")
 
 
 async def timed(label, awaitable):
@@ -82,7 +98,10 @@ async def recording(store, label, random_ids):
             recorder.record(item)
         await recorder.flush()
         spent += time.process_time() - start
-    print(f"{'record, log and write: ' + label:46}{spent / 80 / BATCH * 1e6:9.1f} us of CPU a call")
+    start = time.process_time()
+    await store.prune()  # which makes the blocks of these entries
+    spent += time.process_time() - start
+    print(f"{'record, log, write and prune: ' + label:46}{spent / 80 / BATCH * 1e6:9.1f} us of CPU a call")
 
 
 async def state(store):
@@ -101,7 +120,7 @@ async def queries(store, location):
         "a common outcome": Filter(outcome="rejected"),
         "a rare user": Filter(user="user-7"),
         "a request that is absent": Filter(request="absent"),
-        "common values that never meet": Filter(outcome="valid", caller="local", model="absent", since=1),
+        "common values that never meet": Filter(outcome="valid", caller="caller-1", model="absent", since=1),
     }
     for label, where in filters.items():
         await timed(f"latest, {label}", store.latest(where))
@@ -112,6 +131,10 @@ async def queries(store, location):
     await timed("first of a stream", anext(store.stream()))
     for days in (1, 8, 30):
         await timed(f"totals of {days} d", store.totals(Filter(since=now - days * DAY)))
+    for label, names in CROSSED.items():
+        where = Filter(since=now - 30 * DAY, **names)
+        await timed(f"totals of 30 d, {label}", store.totals(where))
+        await timed("  and its first 25 calls", store.latest(where, 25))
     program = Path(sysconfig.get_path("scripts"), "callmend")
     for command in ("stats", "stats --since 30d", "log", "log --json", "log --user absent"):
         words = [program, *command.split(), "--store", location]
@@ -145,10 +168,8 @@ async def main(location, options):
     start, gap = time.time() - 29 * DAY, 29 * DAY / options.entries
     for first in range(0, options.entries, 2000):
         await add(store, *(call(start + n * gap, options.random_ids) for n in range(first, first + 2000)))
-    await recording(store, "full store", options.random_ids)
-    start = time.process_time()
     await store.prune()
-    print(f"{'prune':46}{(time.process_time() - start) / 40_000 * 1e6:9.1f} us of CPU an entry")
+    await recording(store, "full store", options.random_ids)  # each call pushes an old one out
     await timed("prune nothing", store.prune())
     await queries(store, location)
     await store.close()

@@ -87,11 +87,10 @@ class Pruner:
         """Calls that go before their time stay in the totals."""
         now = time.time()
         keep = self._retention.seconds
-        counted = count_in_buckets(row for _, row in rows if row.at >= oldest)
-        buckets = [bucket for bucket in counted if seconds_left(bucket, keep, now) > 0]
-        values = await self._backend.get([bucket.key for bucket in buckets])
+        counted = count_in_buckets([row for _, row in rows if row.at >= oldest], keep, now)
+        values = await self._backend.get([bucket.key for bucket in counted])
         swaps = [
             adding(bucket, held, counted[bucket], seconds_left(bucket, keep, now))
-            for bucket, held in zip(buckets, values, strict=True)
+            for bucket, held in zip(counted, values, strict=True)
         ]
         return await self._backend.remove([seq for seq, _ in rows], swaps)

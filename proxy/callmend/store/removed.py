@@ -1,14 +1,14 @@
 """Totals of the calls that a cap has removed from the record, kept as state by minute, hour and day."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from callmend.core.ports import Swap
 from callmend.store.filters import Filter
-from callmend.store.rows import Row
+from callmend.store.rows import REASK, Row
 from callmend.store.totals import STEPS, Tables, add_tables, add_tokens, capped, cells, new_tables, steps_between
 
 
@@ -32,18 +32,18 @@ def buckets_for(where: Filter, now: float) -> list[Bucket]:
     return [Bucket(starts.step, start) for start in starts if start < where.until]
 
 
-def count_in_buckets(rows: Iterable[Row]) -> dict[Bucket, Tables]:
-    minutes: dict[int, Tables] = defaultdict(new_tables)
-    for row in rows:
-        tables = minutes[int(row.at) // 60 * 60]
-        for title, name, detail in cells(row.outcome, row.traits):
-            tables[title][name][detail] += 1
-        add_tokens(tables, row.traits.model, row.input_tokens, row.output_tokens)
-    buckets: dict[Bucket, Tables] = defaultdict(new_tables)
-    for minute, tables in minutes.items():
-        for step in STEPS:
-            add_tables(buckets[Bucket(step, minute // step * step)], tables)
-    return buckets
+def count_in_buckets(rows: Sequence[Row], keep: float, now: float) -> dict[Bucket, Tables]:
+    """Leaves out the buckets that would have expired already."""
+    by_bucket: dict[tuple[int, int], list[Row]] = defaultdict(list)
+    for step in STEPS:
+        for row in rows:
+            by_bucket[step, int(row.at) // step * step].append(row)
+    counted = {}
+    for (step, start), group in by_bucket.items():
+        bucket = Bucket(step, start)
+        if seconds_left(bucket, keep, now) > 0:
+            counted[bucket] = _count(group)
+    return counted
 
 
 def seconds_left(bucket: Bucket, keep: float, now: float) -> float:
@@ -57,3 +57,14 @@ def adding(bucket: Bucket, held: bytes | None, tables: Tables, seconds: float) -
         add_tables(tables, decode_tables(held))
     value = msgspec.json.encode({title: capped(table) for title, table in tables.items()})
     return Swap(bucket.key, held, value, seconds)
+
+
+def _count(rows: Sequence[Row]) -> Tables:
+    tables = new_tables()
+    for (outcome, traits), amount in Counter((row.outcome, row.traits) for row in rows).items():
+        for title, name, detail in cells(outcome, traits):
+            tables[title][name][detail] += amount
+    for row in rows:
+        if row.outcome == REASK:
+            add_tokens(tables, row.traits.model, row.input_tokens, row.output_tokens)
+    return tables

@@ -79,7 +79,9 @@ def add_tokens(tables: Tables, model: str, input_tokens: int, output_tokens: int
 def add_tables(tables: Tables, more: Tables) -> None:
     for title, table in more.items():
         for name, details in table.items():
-            tables[title][name].update(details)
+            row = tables[title][name]
+            for detail, amount in details.items():
+                row[detail] += amount
 
 
 def capped(table: Table) -> Table:
