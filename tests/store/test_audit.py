@@ -2,16 +2,17 @@
 
 import itertools
 import time
-from dataclasses import replace
+from dataclasses import fields, replace
 from decimal import Decimal
 
 import pytest
 
 from callmend.core.calls import Problem, Repair
-from callmend.core.events import Reask
+from callmend.core.events import AuditEntry, Reask
 from callmend.jsontext import dumps
 from callmend.store import Filter
-from callmend.store.records import MAX_FIELD_BYTES, MAX_SCHEMA_BYTES, pack_reask
+from callmend.store.fields import ALWAYS_STORED, MEMBERS
+from callmend.store.records import MAX_FIELD_BYTES, MAX_SCHEMA_BYTES, pack, pack_reask
 from callmend.store.rows import NOT_OFFERED
 from callmend.store.totals import MAX_ROWS, OTHER
 from tests.support.entries import add, entry
@@ -24,7 +25,7 @@ def ids(records):
 
 
 @pytest.mark.parametrize(
-    "fields",
+    "given",
     [
         {},
         {"arguments": {}, "schema": {}, "written": "", "user": "", "offered": False},
@@ -40,8 +41,8 @@ def ids(records):
         {"attributes": {"role": "support"}, "execution": "ok", "result": {"ok": True, "data": [None]}},
     ],
 )
-async def test_an_entry_comes_back_as_it_was(store, fields):
-    written = entry(**fields)
+async def test_an_entry_comes_back_as_it_was(store, given):
+    written = entry(**given)
     await add(store, written)
     record = await store.entry(written.id)
     assert (record.entry, record.cut) == (written, ())
@@ -191,3 +192,32 @@ async def test_pruning_by_age_never_gives_a_position_out_again(location, opened)
     await add(store, entry(id="new"))
     await store.prune()
     assert ids((await store.following(1))[0]) == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("raw", "arguments", "copies"),
+    [
+        ('{"text": "%s", "n": 1}', {"n": 1}, 1),
+        ('{"text": "%s", "n": "1"}', {"n": 1}, 1),
+        ('{"text": "%s", "n": 1}', {"n": True}, 1),
+        ('{"text": "%s", "n": 1.0, "gone": 1}', {"n": Decimal("1.00"), "added": None}, 1),
+        ('{"text": "%s", "n": "\\ud83d"}', {"n": "\ud83d"}, 1),
+        ('{"text": "%s", "n": "\ud83d"}', {"n": "\ud83d"}, 2),
+        ("{'text': '%s'}", {}, 2),
+        ('{"text": "other", "text": "%s"}', {}, 2),
+        ('["%s"]', {}, 2),
+    ],
+)
+async def test_large_arguments_are_stored_once_and_come_back_exactly(store, raw, arguments, copies):
+    text = "word " * 4000
+    written = entry(raw=raw % text, arguments=arguments | {"text": text})
+    assert pack(written).body.count(text.encode()) == copies
+    await add(store, written)
+    assert dumps((await store.entry(written.id)).entry) == dumps(written)
+
+
+def test_every_field_of_an_entry_is_stored_with_its_default():
+    """A new field needs a line in store/fields.py."""
+    assert {field.name for field in fields(AuditEntry)} == {*MEMBERS, "schema"}
+    blank = entry()
+    assert all(absent in (ALWAYS_STORED, getattr(blank, name)) for name, absent in MEMBERS.items())

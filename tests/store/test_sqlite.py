@@ -139,3 +139,26 @@ async def test_a_closed_store_says_so(tmp_path, opened):
     await store.close()
     with pytest.raises(StoreError, match="closed"):
         await store.ping()
+
+
+@pytest.mark.parametrize(
+    ("pragma", "cause"), [("query_only = ON", "readonly"), ("max_page_count = 1", "full")], ids=["read-only", "full"]
+)
+async def test_a_ping_notices_a_file_that_takes_no_writes(tmp_path, opened, pragma, cause):
+    store = await opened(tmp_path / "store.db")
+    await store.ping()
+    await store.backend._writer.run(lambda db: db.execute(f"PRAGMA {pragma}").fetchall())
+    with pytest.raises(StoreError, match=cause):
+        await asyncio.gather(*(store.put(str(number), b"x" * 3000, 60) for number in range(20)))
+    with pytest.raises(StoreError, match=cause):
+        await store.ping()
+
+
+async def test_a_ping_notices_a_lock(tmp_path, opened, monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_SECONDS", 0.2)
+    store = await opened(tmp_path / "store.db")
+    with closing(sqlite3.connect(store.location, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="locked"):
+            await store.ping()
+    await store.ping()

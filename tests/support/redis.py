@@ -5,9 +5,12 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 import redis
+
+from tests.support.proxy import eventually
 
 
 class RedisServer:
@@ -16,6 +19,7 @@ class RedisServer:
     def __init__(self, folder, *options):
         if not shutil.which("redis-server"):
             pytest.skip("redis-server is not on PATH")
+        Path(folder).mkdir(exist_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}"
@@ -57,6 +61,20 @@ class RedisServer:
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
 
+    def follow(self, primary):
+        """Becomes its replica, and waits until it has all its data."""
+        with self.client() as client, primary.client() as other:
+            other.config_set("repl-diskless-sync-delay", 0)
+            client.replicaof("127.0.0.1", primary.port)
+            eventually(lambda: other.info("replication").get("slave0", {}).get("state") == "online")
+            eventually(lambda: client.info("replication")["master_link_status"] == "up")
+
+    def hand_over_to(self, replica):
+        """A planned failover, which loses nothing. This server stays up as the other's replica."""
+        with self.client() as client:
+            client.execute_command("FAILOVER", "TO", "127.0.0.1", replica.port)
+            eventually(lambda: client.info("replication")["master_failover_state"] == "no-failover")
+
     def _ready(self):
         try:
             with socket.create_connection(("127.0.0.1", self.port), timeout=5) as connection:
@@ -64,3 +82,20 @@ class RedisServer:
                 return connection.recv(64).startswith((b"+PONG", b"-NOAUTH"))
         except OSError:
             return False
+
+
+class SentinelServer(RedisServer):
+    """Watches `primary` under the name `main`."""
+
+    def __init__(self, folder, primary, *settings):
+        super().__init__(folder)
+        lines = [
+            f"port {self.port}",
+            "bind 127.0.0.1",
+            f"sentinel monitor main 127.0.0.1 {primary.port} 1",
+            "sentinel down-after-milliseconds main 1000",
+            "sentinel failover-timeout main 3000",
+            *settings,
+        ]
+        (folder / "sentinel.conf").write_text("\n".join(lines))
+        self._command = ["redis-server", str(folder / "sentinel.conf"), "--sentinel"]

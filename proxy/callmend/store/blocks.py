@@ -5,8 +5,10 @@ store drops it when one of its rows is replaced or removed. So writing an entry 
 """
 
 import hashlib
-from collections import defaultdict
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 
@@ -27,16 +29,41 @@ class Outline(msgspec.Struct, array_like=True):
     size: int  # bytes, with each schema counted once
 
 
-class Columns(msgspec.Struct, array_like=True):
-    """The rows of one outcome, in order of time."""
+class Columns(msgspec.Struct, array_like=True, dict=True):
+    """The rows of one outcome, in order of time. The long columns stay packed, so that reading a block costs nothing
+    for those that a query does not use."""
 
     traits: list[bytes]  # each distinct one, encoded
-    at: list[float]
-    place: list[int]  # the position, counted from the start of the block
-    trait: list[int]  # an index into `traits`
-    user: list[str | None]
-    request: list[int]  # by `request_number`
+    trait_counts: list[int]  # how many rows have each
     tokens: list[tuple[int, int]]  # input and output; empty but for re-asks
+    packed_times: bytes
+    packed_places: bytes
+    packed_trait_indexes: bytes
+    packed_requests: bytes
+    packed_users: bytes
+
+    @property
+    def times(self) -> Sequence[float]:
+        return memoryview(self.packed_times).cast("d")
+
+    @property
+    def places(self) -> Sequence[int]:
+        """The positions, counted from the start of the block."""
+        return memoryview(self.packed_places).cast("H")
+
+    @property
+    def trait_indexes(self) -> Sequence[int]:
+        return memoryview(self.packed_trait_indexes).cast("H")
+
+    @property
+    def requests(self) -> Sequence[int]:
+        """By `request_number`."""
+        return memoryview(self.packed_requests).cast("Q")
+
+    @cached_property
+    def users(self) -> Sequence[str | None]:
+        users: list[str | None] = msgspec.msgpack.decode(self.packed_users)
+        return users
 
 
 Block = dict[str, Columns]  # by outcome
@@ -79,17 +106,18 @@ def size_of(row: Row) -> int:
 
 
 def _columns(outcome: str, rows: Sequence[Placed]) -> Columns:
-    numbers: dict[Traits, int] = {}
-    trait = [numbers.setdefault(row.traits, len(numbers)) for _, row in rows]
+    counts = Counter(row.traits for _, row in rows)
+    indexes = {traits: index for index, traits in enumerate(counts)}
     tokens = []
     if outcome == REASK:
         tokens = [(row.input_tokens, row.output_tokens) for _, row in rows]
     return Columns(
-        traits=[encode(traits) for traits in numbers],
-        at=[row.at for _, row in rows],
-        place=[seq % BLOCK for seq, _ in rows],
-        trait=trait,
-        user=[row.user for _, row in rows],
-        request=[request_number(row.request) for _, row in rows],
+        traits=[encode(traits) for traits in counts],
+        trait_counts=list(counts.values()),
         tokens=tokens,
+        packed_times=array("d", [row.at for _, row in rows]).tobytes(),
+        packed_places=array("H", [seq % BLOCK for seq, _ in rows]).tobytes(),
+        packed_trait_indexes=array("H", [indexes[row.traits] for _, row in rows]).tobytes(),
+        packed_requests=array("Q", [request_number(row.request) for _, row in rows]).tobytes(),
+        packed_users=encode([row.user for _, row in rows]),
     )

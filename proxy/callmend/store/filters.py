@@ -2,8 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress, repeat
 from operator import eq
 from typing import NamedTuple, TypeVar
@@ -55,6 +57,14 @@ class Selection(NamedTuple):
             return column[self.period]
         return list(compress(column[self.period], self.passes))
 
+    def trait_counts(self) -> Iterable[tuple[bytes, int]]:
+        """How many of the rows have each of the encoded traits."""
+        columns = self.columns
+        if self.passes is None and self.period == slice(0, len(columns.times)):
+            return zip(columns.traits, columns.trait_counts, strict=True)
+        counts = Counter(self.of(columns.trait_indexes))
+        return [(columns.traits[index], count) for index, count in counts.items()]
+
 
 class Sieve:
     """Applies a filter to one block after another."""
@@ -63,37 +73,32 @@ class Sieve:
         names = ("tool", "model", "caller", "user", "request", "cause", "approver")
         texts = {name: searchable(value) for name in names if (value := getattr(where, name)) is not None}
         self._where = replace(where, **texts)  # type: ignore[arg-type]
-        self._verdicts: dict[bytes, bool] = {}
+        self._wants_traits = cache(lambda encoded: _matches(self._where, decode_traits(encoded)))
 
     def select(self, block: Block) -> Iterator[Selection]:
         where = self._where
         for outcome, columns in block.items():
             if not self._wants_outcome(outcome):
                 continue
-            wanted = [self._wants_traits(traits) for traits in columns.traits]
+            wanted = bytes(map(self._wants_traits, columns.traits))
             if not any(wanted):
                 continue
-            period = slice(bisect_left(columns.at, where.since), bisect_left(columns.at, where.until))
+            period = slice(bisect_left(columns.times, where.since), bisect_left(columns.times, where.until))
             tests = []
             if not all(wanted):
-                tests.append(bytes(map(wanted.__getitem__, columns.trait[period])))
+                tests.append(bytes(map(wanted.__getitem__, columns.trait_indexes[period])))
             if where.user is not None:
-                tests.append(bytes(map(eq, columns.user[period], repeat(where.user))))
+                tests.append(_flags(columns.users[period], where.user))
             if where.request is not None:
-                tests.append(bytes(map(eq, columns.request[period], repeat(request_number(where.request)))))
-            yield Selection(outcome, columns, period, _all_of(tests))
+                tests.append(_flags(columns.requests[period], request_number(where.request)))
+            passes = _all_of(tests)
+            if passes is None or 1 in passes:
+                yield Selection(outcome, columns, period, passes)
 
     def _wants_outcome(self, outcome: str) -> bool:
         if outcome == REASK:  # a re-ask belongs with the calls that caused it
             return self._where.outcome in (None, "reasked")
         return self._where.outcome in (None, outcome)
-
-    def _wants_traits(self, encoded: bytes) -> bool:
-        verdict = self._verdicts.get(encoded)
-        if verdict is None:
-            verdict = _matches(self._where, decode_traits(encoded))
-            self._verdicts[encoded] = verdict
-        return verdict
 
 
 def _matches(where: Filter, traits: Traits) -> bool:
@@ -111,6 +116,10 @@ def _matches(where: Filter, traits: Traits) -> bool:
         and where.approver in (None, traits.approver)
         and where.shadow in (None, *shadows)
     )
+
+
+def _flags(column: Sequence[T], value: T) -> bytes:
+    return bytes(map(eq, column, repeat(value)))
 
 
 def _all_of(tests: list[bytes]) -> bytes | None:

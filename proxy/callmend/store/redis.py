@@ -21,6 +21,7 @@ _FIXED = ("format", "listed", "approvals", "seq", "entries", "index", "schemas",
 _FIXED_KEYS = [f"callmend:{name}" for name in _FIXED]  # in the order that redis.lua expects
 _STATE = "callmend:state:"
 _STRETCH = 1000  # keys that one script looks at, so that other clients do not wait
+_HASHES = 100  # that one script reads whole
 _FOREVER = 10**10  # seconds; Redis refuses an expiry that overflows
 
 Found = dict[str, bytes | None] | StoreError
@@ -87,15 +88,20 @@ class RedisBackend(Backend):
 
     async def format_1_totals(self) -> list[format_1.Count]:
         now = int(time.time())
+        tables = [
+            (step, start, title)
+            for step, kept in STEPS.items()
+            for start in range((now // step - kept - 1) * step, now + step, step)
+            for title in format_1.TABLES
+        ]
         counts = []
-        for step, kept in STEPS.items():
-            for start in range(now // step * step - (kept + 1) * step, now + step, step):
-                keys = [f"callmend:totals:{step}:{start}:{title}" for title in format_1.TABLES]
-                hashes = await self._run("hashes", operands=_Operands(*keys))
-                for title, flat in zip(format_1.TABLES, hashes, strict=True):
-                    for field, amount in zip(flat[::2], flat[1::2], strict=True):
-                        detail, _, name = field.decode().partition("\t")
-                        counts.append((step, start, title, name, detail, int(amount)))
+        for first in range(0, len(tables), _HASHES):
+            part = tables[first : first + _HASHES]
+            keys = [f"callmend:totals:{step}:{start}:{title}" for step, start, title in part]
+            for table, flat in zip(part, await self._run("hashes", operands=_Operands(*keys)), strict=True):
+                for field, amount in zip(flat[::2], flat[1::2], strict=True):
+                    detail, _, name = field.decode().partition("\t")
+                    counts.append((*table, name, detail, int(amount)))
         return counts
 
     async def upgrade(self, swaps: Sequence[Swap]) -> None:
@@ -180,7 +186,7 @@ class RedisBackend(Backend):
         for row, seq in zip(lines[::2], lines[1::2], strict=True):
             if row.startswith(b"{"):  # what format 1 searched
                 row = None
-            rows.append((int(seq), row))
+            rows.append((int(float(seq)), row))
         return rows
 
     async def outlines(self) -> dict[int, bytes]:

@@ -79,7 +79,13 @@ class SqliteBackend(Backend):
         await self._writer.close()  # last, since the last connection to close writes the WAL back
 
     async def check(self) -> None:
-        await self._write(lambda db: _set(db, "ready", b"", time.time()))
+        """Writes several pages, since a few bytes would still fit into a file that cannot grow."""
+
+        def job(db: Db) -> None:
+            _set(db, "ready", bytes(16 * 1024), time.time())
+            _set(db, "ready", None, 0)
+
+        await self._write(job)
 
     async def format(self) -> int:
         return await self._reader.run(format_of)

@@ -12,7 +12,6 @@ from callmend.store import format_1
 from callmend.store.backend import FORMAT, Backend
 from callmend.store.blocks import positions
 from callmend.store.filters import EVERYTHING, Filter, Sieve
-from callmend.store.patience import within
 from callmend.store.pruning import Pruner, Retention
 from callmend.store.reader import Reader
 from callmend.store.records import Packed, Record, pack, unpack
@@ -20,7 +19,6 @@ from callmend.store.removed import Bucket, adding, buckets_for, decode_tables, s
 from callmend.store.rows import REASK, searchable
 from callmend.store.totals import Summation, Tables, Totals
 
-PING_SECONDS = 2.0
 _FIRST_PRUNE_BYTES = 256 * 1024
 _PRUNES_PER_FILL = 64  # how often a worker prunes while it writes as many bytes as the record may have
 
@@ -45,10 +43,7 @@ class Store(State):
     async def ping(self) -> None:
         """Raises StoreError unless the store takes writes."""
         await self._prepare_to_write()
-        try:
-            await within(PING_SECONDS, self.backend.check())
-        except TimeoutError:
-            raise StoreError(f"The store ({self.location}) is locked, or slow to answer.") from None
+        await self.backend.check()
 
     async def close(self) -> None:
         await self.backend.close()
@@ -182,7 +177,7 @@ class Store(State):
             found = []
             for selection in sieve.select(block):
                 if selection.outcome != REASK:
-                    found += [start + place for place in selection.of(selection.columns.place)]
+                    found += [start + place for place in selection.of(selection.columns.places)]
             yield sorted(filter(between.__contains__, found), reverse=newest_first)
 
     async def _select(self, where: Filter, between: range, limit: int, newest_first: bool) -> list[Record]:

@@ -107,21 +107,23 @@ class Summation:
         self._steps = steps_between(where.since, max(0, min(where.until, now)))
         self._series: dict[int, Counter[str]] = {start: Counter() for start in self._steps}
         self._tables = new_tables()
-        self._traits: dict[str, Counter[bytes]] = defaultdict(Counter)  # by outcome
+        self._traits: dict[str, dict[bytes, int]] = defaultdict(lambda: defaultdict(int))  # by outcome
         self._users: dict[str, Counter[str | None]] = defaultdict(Counter)  # by outcome
         self._removed = 0
 
     def add(self, selection: Selection) -> None:
         outcome = selection.outcome
         columns = selection.columns
-        traits = list(map(columns.traits.__getitem__, selection.of(columns.trait)))
-        self._traits[outcome].update(traits)
+        counts = self._traits[outcome]
+        for encoded, count in selection.trait_counts():
+            counts[encoded] += count
         if outcome == REASK:
-            for encoded, tokens in zip(traits, selection.of(columns.tokens), strict=True):
-                add_tokens(self._tables, decode_traits(encoded).model, *tokens)
+            models = [decode_traits(encoded).model for encoded in columns.traits]
+            for index, tokens in zip(selection.of(columns.trait_indexes), selection.of(columns.tokens), strict=True):
+                add_tokens(self._tables, models[index], *tokens)
         else:
-            self._users[outcome].update(selection.of(columns.user))
-            self._add_to_series(outcome, selection.of(columns.at))
+            self._users[outcome].update(selection.of(columns.users))
+            self._add_to_series(outcome, selection.of(columns.times))
 
     def add_removed(self, start: int, tables: Tables) -> None:
         add_tables(self._tables, tables)
