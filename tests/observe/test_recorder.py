@@ -107,6 +107,18 @@ async def test_an_outage_loses_only_what_overflows_and_counts_it(tmp_path, monke
     assert caplog.text.count("wait in memory") == caplog.text.count("queue is full") == 1
 
 
+@pytest.mark.parametrize(("behind", "kept"), [(60, 10), (0, 4)])
+async def test_a_burst_is_kept_whole_unless_the_store_has_fallen_behind(store, monkeypatch, behind, kept):
+    monkeypatch.setattr(module, "MAX_QUEUED_BYTES", 145_000)
+    monkeypatch.setattr(module, "BEHIND_SECONDS", behind)
+    recorder = Recorder(store)
+    for _ in range(2):
+        for _ in range(10):
+            recorder.record(entry(raw="x" * 10_000, schema={"title": "x" * 100_000}))
+        await recorder.flush()
+    assert (await store.count(), counted(recorder, LOST)) == (2 * kept, 20 - 2 * kept)
+
+
 @pytest.mark.parametrize("fault", [{"arguments": {"a": object()}}, {"id": "\ud800"}, {"model": None}])
 async def test_an_entry_that_cannot_be_stored_is_counted_and_holds_nothing_up(store, fault):
     recorder = Recorder(store)

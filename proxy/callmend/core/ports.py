@@ -52,9 +52,6 @@ class State(Protocol):
 
     async def put(self, key: str, value: bytes, seconds: float) -> None: ...
 
-    async def scan(self, group: str) -> dict[str, bytes]:
-        """The keys that start with `group:`, at a cost that does not depend on the other groups. Only `approval`."""
-
     async def audited(self, entry_id: str) -> AuditEntry | None:
         """That audit entry, if it is stored whole."""
 

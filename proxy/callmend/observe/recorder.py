@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
 from callmend.core.events import AuditEntry, Reask
 from callmend.core.ports import StoreError
+from callmend.observe.backlog import Backlog
 from callmend.observe.line import log_line, simply_valid
 from callmend.observe.metrics import Metrics
 from callmend.store import Store
@@ -15,12 +15,12 @@ from callmend.store.records import Packed, pack, pack_reask
 
 T = TypeVar("T")
 
+# These two bound the backlog while the store fails, or has left an entry waiting for BEHIND_SECONDS.
 MAX_QUEUED = 50_000
 MAX_QUEUED_BYTES = 64 * 1024 * 1024
+BEHIND_SECONDS = 10.0
 BATCH_SECONDS = 0.25
 PRUNE_SECONDS = 60.0
-_BATCH_ITEMS = 500
-_BATCH_BYTES = 2 * 1024 * 1024
 
 log = logging.getLogger("callmend")
 
@@ -31,8 +31,7 @@ class Recorder:
     def __init__(self, store: Store) -> None:
         self.metrics = Metrics()
         self._store = store
-        self._queue: deque[Packed] = deque()
-        self._bytes = 0
+        self._queue = Backlog()
         self._waiting = asyncio.Event()
         self._writing = asyncio.Lock()
         self._failing = False
@@ -64,11 +63,10 @@ class Recorder:
         async with self._writing:
             due = len(self._queue)
             while due > 0:
-                batch = self._batch()
+                batch = self._queue.batch()
                 if not await self._write(batch):
                     return
-                for _ in batch:  # only now, so that a cancelled write is made again
-                    self._bytes -= _size(self._queue.popleft())
+                self._queue.drop(len(batch))  # only now, so that a cancelled write is made again
                 due -= len(batch)
             if not self._queue:
                 self._waiting.clear()
@@ -90,10 +88,8 @@ class Recorder:
             self.metrics.audit_lost(1)
 
     def _enqueue(self, item: Packed) -> None:
-        size = _size(item)
-        if len(self._queue) < MAX_QUEUED and self._bytes + size <= MAX_QUEUED_BYTES:
-            self._queue.append(item)
-            self._bytes += size
+        if self._has_room_for(item):
+            self._queue.add(item)
             self._waiting.set()
         elif item.body:  # a re-ask has none
             self.metrics.audit_lost(1)
@@ -101,14 +97,10 @@ class Recorder:
                 log.error("The audit queue is full. New entries are lost, and counted in callmend_audit_lost_total.")
             self._overflowing = True
 
-    def _batch(self) -> list[Packed]:
-        batch, size = [], 0
-        for item in self._queue:
-            batch.append(item)
-            size += _size(item)
-            if len(batch) == _BATCH_ITEMS or size >= _BATCH_BYTES:
-                break
-        return batch
+    def _has_room_for(self, item: Packed) -> bool:
+        if len(self._queue) < MAX_QUEUED and self._queue.size + len(item.body) <= MAX_QUEUED_BYTES:
+            return True
+        return not self._failing and self._queue.longest_wait < BEHIND_SECONDS  # a burst, which the store will take
 
     async def _write(self, batch: list[Packed]) -> bool:
         """False when the batch should be tried again."""
@@ -135,10 +127,6 @@ class Recorder:
             except Exception as error:
                 log.warning("The store was not pruned. %s", error, exc_info=not isinstance(error, StoreError))
             await asyncio.sleep(PRUNE_SECONDS)
-
-
-def _size(item: Packed) -> int:
-    return len(item.body) + len(item.schema)
 
 
 def _log(entry: AuditEntry) -> None:

@@ -74,10 +74,6 @@ class Store(State):
     async def keys(self, prefix: str) -> list[str]:
         return await self.backend.keys(prefix)
 
-    async def scan(self, group: str) -> dict[str, bytes]:
-        keys = await self.keys(f"{group}:")
-        return {key: value for key, value in zip(keys, await self.get(*keys), strict=True) if value is not None}
-
     async def put(self, key: str, value: bytes, seconds: float) -> None:
         await self._prepare_to_write()
         await self.backend.put(key, value, seconds)
