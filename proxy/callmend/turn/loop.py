@@ -18,7 +18,7 @@ from callmend.core.context import Context
 from callmend.core.conversation import Ask, Conversation, Ending, Reply
 from callmend.core.progress import Progress
 from callmend.policy.judging.rulebook import Rulebook
-from callmend.turn import judging, telling
+from callmend.turn import doubts, judging, telling
 from callmend.turn.budget import Budget
 from callmend.turn.reasks import ReaskCounter
 
@@ -57,10 +57,9 @@ class Turn:
             self.progress = source.progress
             return await self._conversation.resume(source.conversation)
         self.progress.replies += 1
-        if isinstance(source, Reply):
-            return source
         with self._reasks.counting_errors():
-            return await self._conversation.ask(source)
+            reply = source if isinstance(source, Reply) else await self._conversation.ask(source)
+            return await doubts.settle(reply, self._conversation)
 
     async def _take(self, reply: Reply) -> Ask | Ending:
         if not reply.calls:

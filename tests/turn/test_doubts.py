@@ -1,0 +1,63 @@
+"""A call in text that may only be shown is put to the model, on all six routes."""
+
+import pytest
+
+from callmend.turn.doubts import QUESTION, is_yes
+from tests.support.application import Application, tool
+from tests.support.model import GAVE_UP, error
+from tests.support.replies import Says, calls
+
+TOOLS = [tool("book", ["room"], room="string")]
+CALL = '<tool_call>{"name": "book", "arguments": {"room": "12"}}</tool_call>'
+SHOWN = f"Hermes models write it so:\r\n\r\n{CALL}\n\nThat is all. "
+BOOKED = ("book", {"room": "12"})
+
+
+def test_a_call_that_ends_the_reply_is_not_asked_about(proxy, model, route):
+    model.play(Says(f"Booking.\n{CALL}"))
+    assert Application(proxy.url, route, TOOLS).say().calls == [BOOKED]
+    assert len(model.requests) == 1
+
+
+def test_yes_runs_every_call_of_the_reply(proxy, model, route):
+    model.play(Says(f"First the one {CALL}\nThen the other.\n{CALL}"), Says("**Yes.**"))
+    app = Application(proxy.url, route, TOOLS)
+    seen = app.say()
+    assert (seen.text, seen.calls) == ("First the one \nThen the other.\n", [BOOKED, BOOKED])
+    assert QUESTION in model.requests[1].body.decode()
+    assert app.give_results().text == GAVE_UP
+    assert QUESTION not in model.requests[2].body.decode()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [Says("No, yes is wrong."), Says(CALL), calls("book", {"room": "12"}), error(400, "No."), error(500, "Down.")],
+    ids=["no", "the markup", "a call", "refused", "failed"],
+)
+def test_after_any_other_answer_the_text_goes_on(proxy, model, route, answer):
+    model.play(Says(SHOWN), answer)
+    seen = Application(proxy.url, route, TOOLS).say()
+    assert (seen.error, seen.text, seen.calls) == (None, SHOWN, [])
+
+
+def test_a_native_call_stands_whatever_the_answer(proxy, model, route):
+    model.play(calls("book", {"room": "7"}, text=SHOWN), Says("no"))
+    seen = Application(proxy.url, route, TOOLS).say()
+    assert (seen.text, seen.calls) == (SHOWN, [("book", {"room": "7"})])
+
+
+def test_a_meant_call_is_still_checked(proxy, model, route):
+    model.play(Says("Booking:\n" + CALL.replace("room", "floor")), Says("yes"), calls(*BOOKED))
+    assert Application(proxy.url, route, TOOLS).say().calls == [BOOKED]
+    assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("answer", "meant"),
+    [
+        *((answer, True) for answer in ("yes", " YES, run it", '"Yes"', "<think>No.</think>\n\nYes", "No?</think>yes")),
+        *((answer, False) for answer in ("", "yesterday", "I say yes", "<think>yes", "Yes?</think>No.", "是")),
+    ],
+)
+def test_only_the_first_word_counts(answer, meant):
+    assert is_yes(answer) == meant
