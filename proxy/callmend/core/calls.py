@@ -27,6 +27,8 @@ class Shaping:
     split: Mapping[str, str] = field(default_factory=dict)  # argument -> separator
     unknown: Literal["reask", "drop", "keep"] = "reask"
     injected: frozenset[str] = frozenset()  # discarded, in any spelling, when the model sends them
+    # Repairs below the top level. It takes the arguments, and lists to which it adds its changes and problems.
+    nested: Callable[[JsonObject, list[Any], list[Any]], JsonObject] | None = None
     text_calls: bool = True  # False leaves a call to this tool in the text, if the model wrote it there
 
 

@@ -7,7 +7,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
@@ -21,6 +21,7 @@ from callmend.jsontext import Json, JsonObject
 from callmend.library.limits import Limits
 from callmend.library.waiting import wait
 from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.names import fold
 from callmend.policy.policy import Policy
 from callmend.policy.provenance.evidence import NO_CONVERSATION, ConversationEvidence, Evidence
 from callmend.policy.secrets import scrubbed
@@ -199,16 +200,17 @@ class Registry:
 
     def _rulebook(self) -> Rulebook:
         if self._bound is None or self._bound[0] != len(self._tools):
-            entries = list(self._tools.values())
-            hidden = Rulebook(self._policy, [tool for tool, _ in entries]).hidden
-            tools = [_declaring(tool, function, hidden.get(tool.name, ())) for tool, function in entries]
+            tools = [_declaring(tool, function, self._policy) for tool, function in self._tools.values()]
             self._bound = (len(tools), Rulebook(self._policy, tools))
         return self._bound[1]
 
 
-def _declaring(tool: Tool, function: Function, injected: Collection[str]) -> Tool:
+def _declaring(tool: Tool, function: Function, policy: Policy) -> Tool:
     """Only a declared argument is injected, and a schema that was written for the model leaves those out."""
-    taken: JsonObject = {name: {} for name in injected if name in inspect.signature(function).parameters}
+    injected = {fold(name) for clause in policy.applying(tool.name) for name in clause.entry.inject}
+    if not injected:
+        return tool
+    taken: JsonObject = {name: {} for name in inspect.signature(function).parameters if fold(name) in injected}
     if not taken:
         return tool
     return replace(tool, schema=tool.schema | {"properties": taken | tool.schema.get("properties", {})})

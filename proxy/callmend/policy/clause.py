@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from callmend.jsontext import Json, dumps
 from callmend.policy.names import fold
+from callmend.policy.paths import parse
 
 if TYPE_CHECKING:
     from callmend.policy.format import ToolEntry
@@ -36,6 +37,10 @@ class Clause:
         for index, rule in enumerate(self.entry.rules):
             yield from ((name, ("rules", index, "when")) for name in sorted(rule.when.reads))
 
+    def reads(self) -> set[str]:
+        """The arguments that the entry's expressions read."""
+        return {name for rule in self.entry.rules for name in rule.when.reads}
+
     def settings(self) -> Iterator[tuple[tuple[str, ...], object, "Place"]]:
         """What a tool can have only one of, however many entries match it: a key, its value and where it is."""
         entry = self.entry
@@ -43,9 +48,14 @@ class Clause:
             if key in entry.model_fields_set:
                 yield (key,), getattr(entry, key), (key,)
         for name, expression in entry.inject.items():
-            yield ("inject", fold(name)), expression.source, ("inject", name)
+            yield ("inject", _folded(name)), expression.source, ("inject", name)
         for name, argument in entry.args.items():
             for key in argument.model_fields_set.intersection(("default", "split", "check")):
                 value = dumps(argument.default) if key == "default" else getattr(argument, key)
-                yield (key, fold(name)), value, ("args", name, key)
-            yield from ((("alias", fold(alias)), fold(name), ("args", name, "aliases")) for alias in argument.aliases)
+                yield (key, _folded(name)), value, ("args", name, key)
+            for alias in argument.aliases:
+                yield ("alias", _folded(str(parse(name).beside(alias)))), _folded(name), ("args", name, "aliases")
+
+
+def _folded(name: str) -> str:
+    return ".".join(fold(step or "[]") for step in parse(name).steps)

@@ -68,6 +68,16 @@ class ArgumentPath:
         """The path of another key of the same object."""
         return ArgumentPath((*self.steps[:-1], name))
 
+    def overlaps(self, other: "ArgumentPath") -> bool:
+        """Whether one of the two paths leads to the other, or through it."""
+        return all(ours == theirs for ours, theirs in zip(self.steps, other.steps, strict=False))
+
+    def around(self, value: Json) -> Json:
+        """The smallest arguments that have `value` at this path."""
+        for step in reversed(self.steps):
+            value = [value] if step is EACH else {step: value}
+        return value
+
     def slots(self, root: Json, *, create: bool = False) -> list[Slot]:
         """Each place that the path leads to; there is always one. `create` adds the objects that the way lacks."""
         slots = [Slot([root], 0, ())]
@@ -138,9 +148,10 @@ def masked_at(value: Json, steps: tuple[Step, ...], mask: str, taken: list[Json]
             if fold(key) == wanted:
                 copy[key] = masked_at(value[key], steps[1:], mask, taken)
         return copy
-    if steps and not isinstance(value, str | dict):
+    if not steps:
+        taken.append(value)
+    elif not isinstance(value, str | dict):
         return value
-    taken.append(value)
     return mask
 
 

@@ -9,6 +9,7 @@ from callmend.core.calls import Execution, McpServer, Tool
 from callmend.jsontext import Json
 from callmend.policy.clause import Clause
 from callmend.policy.names import fold, glob_matches, is_glob
+from callmend.policy.paths import parse
 
 if TYPE_CHECKING:
     from callmend.policy.format import Test
@@ -33,6 +34,7 @@ class Policy:
     executions: Mapping[str, Execution] = field(default_factory=dict)
     own: Mapping[str, Tool] = field(default_factory=dict)  # executed tools, as a signature or a server describes them
     tests: tuple[tuple[str, "Test"], ...] = ()  # each with its `file:line`
+    reported: set[tuple[str, str]] = field(default_factory=set)  # the names that were logged as matching nothing
 
     @cached_property
     def stateful(self) -> bool:
@@ -61,7 +63,8 @@ class Policy:
     def secrets(self) -> tuple[str, ...]:
         """The secret arguments of every tool, for a call whose tool is not known."""
         arguments = [pair for clause in self.clauses for pair in clause.entry.args.items() if pair[1].secret]
-        return tuple(sorted({name for own, argument in arguments for name in (own, *argument.aliases)}))
+        aliases = {str(parse(name).beside(alias)) for name, argument in arguments for alias in argument.aliases}
+        return tuple(sorted(aliases.union(name for name, _ in arguments)))
 
     @cached_property
     def offered(self) -> tuple[str, ...]:

@@ -1,8 +1,13 @@
-"""What a policy needs to know of a tool's schema, and the changes it makes to one. All at the top level."""
+"""What a policy needs to know of a tool's schema, and the changes it makes to one."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
+from urllib.parse import unquote
 
 from callmend.jsontext import Json, JsonObject, dumps
+from callmend.policy.mistakes import likely
+from callmend.policy.names import fold
+from callmend.policy.paths import EACH, ArgumentPath, Step, copied
 from callmend.schema.contract import Contract
 
 _TYPE_OF_KEYWORD = {
@@ -11,18 +16,78 @@ _TYPE_OF_KEYWORD = {
     **dict.fromkeys(("items", "minItems", "maxItems", "uniqueItems", "contains"), "array"),
     **dict.fromkeys(("properties", "required", "additionalProperties"), "object"),
 }
+_COMBINING = ("allOf", "anyOf", "oneOf")
 _TYPING = {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
+_DEFINITIONS = ("#/$defs/", "#/definitions/")
+_MAX_SEARCHED = 500  # places, when a name is looked for at any depth
 
 
-def copied(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {key: copied(item) for key, item in value.items()}
-    return [copied(item) for item in value] if isinstance(value, list) else value
+def declared(schema: Json, steps: tuple[Step, ...] = ()) -> JsonObject:
+    """The keys that `schema` names for the object at `steps`, each with a schema of its own."""
+    return {name: inner for part in _parts_at(schema, steps) for name, inner in _properties(part).items()}
 
 
-def declared(schema: Json) -> JsonObject:
-    """The arguments that `schema` names, each with a schema of its own."""
-    return {name: inner for part in _parts(schema) for name, inner in _properties(part).items()}
+def at(schema: Json, path: ArgumentPath) -> Json:
+    """The schema of the value at `path`, or None where `schema` does not declare it."""
+    found = [inner for part in _parts_at(schema, path.steps[:-1]) for inner in _below(part, path.steps[-1])]
+    return found[-1] if found else None
+
+
+def spelled_as_in(schema: Json, path: ArgumentPath) -> ArgumentPath:
+    """`path`, with each key that `schema` declares in the spelling that it has there."""
+    steps: tuple[Step, ...] = ()
+    for step in path.steps:
+        names = declared(schema, steps)
+        if step is not EACH and step not in names:
+            step = next((name for name in names if fold(name) == fold(step)), step)
+        steps += (step,)
+    return ArgumentPath(steps)
+
+
+def rules_out(schema: Json, path: ArgumentPath) -> bool:
+    """Whether, below the top level, `schema` describes a value on the way that has no room for the next step."""
+    for depth, step in enumerate(path.steps[1:], 1):
+        parts = _parts_at(schema, path.steps[:depth])
+        if any(_below(part, step) for part in parts):
+            continue
+        types = {name for part in parts for name in _types(part)}
+        if types and ("array" if step is EACH else "object") not in types:
+            return True
+        takes_any = any(part.get("additionalProperties", False) is not False for part in parts)
+        patterned = any("patternProperties" in part for part in parts)
+        return any(map(_properties, parts)) and not takes_any and not patterned
+    return False
+
+
+def paths_in(schema: Json) -> list[ArgumentPath]:
+    """The paths that `schema` declares, the shortest first. Only so many, since a schema may hold itself."""
+    found = [ArgumentPath((name,)) for name in declared(schema)]
+    for path in found:
+        if len(found) > _MAX_SEARCHED:
+            break
+        found += [ArgumentPath((*path.steps, name)) for name in declared(schema, path.steps)]
+        if at(schema, items := ArgumentPath((*path.steps, EACH))) is not None:
+            found.append(items)
+    return found
+
+
+def elsewhere(schema: Json, path: ArgumentPath) -> ArgumentPath | None:
+    """Another place where `schema` declares the key that `path` ends in: probably the one that was meant."""
+    others = (other for other in paths_in(schema) if other != path and other.steps[-1] is not EACH)
+    return next((other for other in others if fold(other.name) == fold(path.name)), None)
+
+
+def likely_path(schema: Json, path: ArgumentPath) -> str:
+    """The fix for a path that `schema` lacks."""
+    if meant := elsewhere(schema, path):
+        return f'did you mean "{meant}"?'
+    choices = [other for other in paths_in(schema) if path.is_nested or not other.is_nested]
+    return likely(path, map(str, choices)) or "check its name"
+
+
+def takes_list(schema: Json, path: ArgumentPath) -> bool:
+    types = {name for part in _parts_at(schema, path.steps) for name in _types(part)}
+    return not types or "array" in types
 
 
 def refuses(contract: Contract, name: str) -> bool:
@@ -31,24 +96,36 @@ def refuses(contract: Contract, name: str) -> bool:
 
 
 def required(schema: Json) -> set[str]:
-    return {name for part in _parts(schema, ("allOf",)) for name in _required(part)}
+    return {name for part in _parts(schema, schema, ("allOf",)) for name in _required(part)}
 
 
-def without(schema: Json, names: Collection[str], *, declarations: bool) -> Json:
-    """`schema`, no longer requiring `names`; and with `declarations`, no longer naming them."""
+def without(schema: Json, paths: Iterable[ArgumentPath], *, declarations: bool) -> Json:
+    """`schema`, no longer requiring `paths`; and with `declarations`, no longer naming them."""
     schema = copied(schema)
-    for part in list(_parts(schema)):
-        if _required(part):
-            part["required"] = [name for name in part["required"] if name not in names]
-        if declarations and _properties(part):
-            part["properties"] = {name: inner for name, inner in part["properties"].items() if name not in names}
+    for path in paths:
+        for part in _parts_to_edit(schema, path.steps[:-1]):
+            if _required(part):
+                part["required"] = [name for name in part["required"] if name != path.name]
+            if declarations:
+                _properties(part).pop(path.name, None)
     return schema
+
+
+def asking(path: ArgumentPath, keywords: JsonObject, own: Json, *, strict: bool) -> JsonObject:
+    """A schema that holds the value at `path` to `keywords`, beside the tool's `own` schema."""
+    for depth in range(len(path.steps), 0, -1):
+        keywords = typed(keywords, at(own, ArgumentPath(path.steps[:depth])))
+        if strict:
+            keywords = nullable(keywords)
+        step = path.steps[depth - 1]
+        keywords = {"items": keywords} if step is EACH else {"properties": {step: keywords}}
+    return keywords
 
 
 def respelled(schema: Json, spelling: Mapping[str, str]) -> Json:
     """`schema`, with its arguments under the names that the tool has for them."""
     schema = copied(schema)
-    for part in list(_parts(schema)):
+    for part in _parts_at(schema, ()):
         if _required(part):
             part["required"] = [spelling.get(name, name) for name in part["required"]]
         if _properties(part):
@@ -76,16 +153,17 @@ def nullable(keywords: JsonObject) -> JsonObject:
     return keywords
 
 
-def showing(schema: Json, constraints: list[tuple[str, JsonObject]], *, strict: bool) -> Json:
+def showing(schema: Json, constraints: list[tuple[ArgumentPath, JsonObject]], *, strict: bool) -> Json:
     """`schema`, telling the model of further constraints on the arguments that it declares.
 
     Each provider's strict mode refuses other keywords, so there they go into the description.
     """
     schema = copied(schema)
-    for part in list(_parts(schema)):
-        for name, keywords in constraints:
-            if isinstance(inner := _properties(part).get(name), dict):
-                _show(inner, keywords, strict)
+    for path, keywords in constraints:
+        for part in _parts_to_edit(schema, path.steps[:-1]):
+            for inner in _below(part, path.steps[-1]):
+                if isinstance(inner, dict):
+                    _show(inner, keywords, strict)
     return schema
 
 
@@ -113,8 +191,8 @@ def _replaces(keyword: str, new: Json, old: Json) -> bool:
         return False
 
 
-def _parts(schema: Json, through: tuple[str, ...] = ("allOf", "anyOf", "oneOf")) -> Iterator[JsonObject]:
-    """`schema` and the subschemas that describe the same object."""
+def _parts(root: Json, schema: Json, through: tuple[str, ...] = _COMBINING) -> Iterator[JsonObject]:
+    """`schema`, which stands within `root`, and the subschemas that describe the same value."""
     parts, seen = [schema], set()
     while parts:
         part = parts.pop()
@@ -122,15 +200,96 @@ def _parts(schema: Json, through: tuple[str, ...] = ("allOf", "anyOf", "oneOf"))
             seen.add(id(part))
             yield part
             parts += [branch for key in through if isinstance(part.get(key), list) for branch in part[key]]
-            parts.append(_target(schema, part.get("$ref")))
+            parts.append(_target(root, part.get("$ref")))
+
+
+def _parts_at(schema: Json, steps: tuple[Step, ...]) -> list[JsonObject]:
+    """The subschemas that describe the value at `steps`."""
+    parts = list(_parts(schema, schema))
+    for step in steps:
+        inner = [below for part in parts for below in _below(part, step)]
+        parts = list(_parts(schema, {"allOf": inner}))[1:]
+    return parts
+
+
+def _parts_to_edit(schema: Json, steps: tuple[Step, ...]) -> list[JsonObject]:
+    """The same, once they describe no other value: `buyer` and `seller` may have shared one definition."""
+    if not steps or not isinstance(schema, dict):
+        return _parts_at(schema, steps)
+    _gather_definitions(schema)
+    for depth in range(1, len(steps) + 1):
+        inner = [below for part in _parts_at(schema, steps[: depth - 1]) for below in _below(part, steps[depth - 1])]
+        cloned: dict[str, str] = {}
+        for part in _parts(schema, {"allOf": inner}):
+            reference = part.get("$ref")
+            if _target(schema, reference) is None:
+                continue
+            if reference not in cloned and sum(other["$ref"] == reference for other in _referring(schema)) > 1:
+                cloned[part["$ref"]] = _define_copy(schema, part["$ref"])
+            part["$ref"] = cloned.get(part["$ref"], reference)
+    return _parts_at(schema, steps)
+
+
+def _gather_definitions(schema: JsonObject) -> None:
+    """Makes each reference lead to a definition. Zod writes `#/properties/buyer` where it uses a type again."""
+    moved: dict[str, str] = {}
+    while parts := [part for part in _referring(schema) if _leads_to_no_definition(schema, part["$ref"])]:
+        for part in parts:
+            if part["$ref"] not in moved:
+                moved[part["$ref"]] = _define_copy(schema, part["$ref"])
+            part["$ref"] = moved[part["$ref"]]
+
+
+def _leads_to_no_definition(schema: JsonObject, reference: str) -> bool:
+    is_definition = reference.startswith(_DEFINITIONS) and reference.count("/") == 2
+    return not is_definition and _target(schema, reference) is not None
+
+
+def _define_copy(schema: JsonObject, reference: str) -> str:
+    """Adds a copy of what `reference` leads to, and returns the reference to that."""
+    copy = copied(_target(schema, reference))
+    if reference == "#":
+        copy = {key: item for key, item in copy.items() if key not in ("$defs", "definitions", "$id", "$schema")}
+    definitions = schema.setdefault("$defs", {})
+    name = next(name for number in count(1) if (name := f"Type{number}") not in definitions)
+    definitions[name] = copy
+    return f"#/$defs/{name}"
+
+
+def _referring(value: Json) -> Iterator[JsonObject]:
+    if isinstance(value, dict) and isinstance(value.get("$ref"), str):
+        yield value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _referring(inner)
 
 
 def _target(schema: Json, reference: Json) -> Json:
-    if not isinstance(reference, str) or not reference.startswith("#/"):
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
         return None
     for step in reference.split("/")[1:]:
-        schema = schema.get(step) if isinstance(schema, dict) else None
+        if isinstance(schema, list):
+            schema = {str(index): item for index, item in enumerate(schema)}
+        schema = schema.get(unquote(step).replace("~1", "/").replace("~0", "~")) if isinstance(schema, dict) else None
     return schema
+
+
+def _below(part: JsonObject, step: Step) -> list[Json]:
+    """The subschemas that `part` has for one key, or for the items of a list."""
+    if step is not EACH:
+        return [_properties(part)[step]] if step in _properties(part) else []
+    found = []
+    for keyword in ("prefixItems", "items"):
+        if isinstance(part.get(keyword), list):
+            found += part[keyword]
+        elif keyword in part:
+            found.append(part[keyword])
+    return found
+
+
+def _types(part: JsonObject) -> list[str]:
+    types = part.get("type", [])
+    return types if isinstance(types, list) else [types]
 
 
 def _properties(part: JsonObject) -> JsonObject:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from callmend.core.calls import Verdict
 from callmend.jsontext import Json, dumps, loads
 from callmend.policy.names import fold
+from callmend.policy.paths import masked_at, parse
 
 MASK = "[secret]"
 
@@ -20,26 +21,35 @@ def masked(verdict: Verdict) -> Verdict:
     """
     if not verdict.secrets:
         return verdict
-    public, secrets = _public(verdict), _secrets(verdict)
+    public = _public(verdict)
+    secrets = _secrets(verdict)
+    nested = [path for path in map(parse, verdict.secrets) if path.is_nested]
+    holding = {fold(path.head) for path in nested}
+    wholly_public = {key for key in public if fold(key) not in holding}
+    if verdict.problems:
+        public = wholly_public
 
     def at(path: str, value: Json) -> Json:
-        return _scrub(value, secrets) if value is None or re.split(r"[.\[]", path)[0] in public else MASK
+        return _scrub(value, secrets) if value is None or re.split(r"[.\[]", path)[0] in wholly_public else MASK
 
-    def members(value: Json) -> Json:
+    def members(value: Json, shown: set[str]) -> Json:
         if not isinstance(value, dict):
             return None
-        return {key: _scrub(item, secrets) if key in public else MASK for key, item in value.items()}
+        for path in nested:
+            value = masked_at(value, path.steps, MASK, [])
+        return {key: _scrub(item, secrets) if key in shown else MASK for key, item in value.items()}
 
-    def text(value: Json) -> str:
-        return dumps(members(value)).decode() if isinstance(value, dict) else MASK
+    def text(value: Json, shown: set[str]) -> str:
+        return dumps(members(value, shown)).decode() if isinstance(value, dict) else MASK
 
     call = verdict.call
-    raw = text(None if call.free_text else _parsed(call.arguments))
+    # Before repair, a nested secret may have stood anywhere within its argument.
+    raw = text(None if call.free_text else _parsed(call.arguments), wholly_public if verdict.repairs else public)
     return replace(
         verdict,
         call=replace(call, arguments=raw, written=call.written and MASK, repairs=(), problem=None, native=None),
-        arguments=members(verdict.arguments),
-        text=verdict.text and text(verdict.arguments),
+        arguments=members(verdict.arguments, public),
+        text=verdict.text and text(verdict.arguments, public),
         repairs=tuple(replace(r, before=at(r.path, r.before), after=at(r.path, r.after)) for r in verdict.repairs),
         problems=tuple(
             replace(p, expected=_scrub(p.expected, secrets), got=at(p.path, p.got)) for p in verdict.problems
@@ -67,6 +77,10 @@ def _secrets(verdict: Verdict) -> list[str]:
     hidden = set(map(fold, verdict.secrets))
     sources = [source for source in (verdict.arguments, _parsed(verdict.call.arguments)) if isinstance(source, dict)]
     values = [value for source in sources for key, value in source.items() if fold(key) in hidden]
+    for path in map(parse, verdict.secrets):
+        for source in sources:
+            if path.is_nested:
+                masked_at(source, path.steps, MASK, values)
     spellings = {spelling for leaf in _leaves(values) for spelling in (leaf, json.dumps(leaf)[1:-1])}
     return sorted(filter(None, spellings), key=len, reverse=True)
 

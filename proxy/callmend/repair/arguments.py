@@ -75,17 +75,22 @@ class Checker:
         node = self.contract.node
         value = self._without_injected(self._unwrapped(self._without_injected(written), changes))
         value = self._split(self._known(self._renamed(value, changes, problems), changes, problems), changes)
+        nested = self._shaping.nested
+        if nested:
+            value = nested(value, changes, problems)
         if not node.accepts(value):
             attempt = Walk().mend(value, node)
             if isinstance(attempt.value, dict):
                 value = attempt.value
                 changes += attempt.changes
+            if nested:  # the walk may have decoded an object that was written as text
+                value = nested(value, changes, problems)
         if changes:
             found = survey(value)
         problems += explain(value, node)
         if found.oddities and not problems:
             value = Tidier(changes, problems).tidy(value, [node])
-        unchanged = not changes and len(value) == len(written)
+        unchanged = not changes and len(value) == len(written) and not (nested and value != written)
         repairs = tuple(change.repair() for change in changes[:MAX_RECORDED])
         return Checked(written if unchanged else value, repairs, tuple(problems[:MAX_PROBLEMS]))
 
@@ -172,12 +177,8 @@ class Checker:
     def _split(self, value: JsonObject, changes: list[Change]) -> JsonObject:
         for key, separator in self._shaping.split.items():
             text = value.get(key)
-            if not isinstance(text, str) or text in rules.NULL_WORDS or text.lstrip().startswith("["):
-                continue
-            pieces = [piece.strip() for piece in text.split(separator)] if text.strip() else []
-            if separator.isspace():
-                pieces = [piece for piece in pieces if piece]
-            if "array" in self.types((key,)):
+            pieces = split_at(text, separator)
+            if pieces is not None and "array" in self.types((key,)):
                 value = value | {key: pieces}
                 changes.append(Change("split", (key,), text, pieces))
         return value
@@ -209,6 +210,8 @@ class Checker:
     @cached_property
     def _ordinary(self) -> frozenset[str]:
         """The keys that need nothing but validation."""
+        if self._shaping.nested:
+            return frozenset()
         return frozenset(self.contract.declared) - self._shaping.injected - self._shaping.split.keys()
 
     @cached_property
@@ -222,6 +225,18 @@ class Checker:
     @cached_property
     def _injected(self) -> frozenset[str]:
         return frozenset(map(_letters, self._shaping.injected))
+
+
+def split_at(text: Json, separator: str) -> list[str] | None:
+    """The list that a policy's `split` makes of `text`, or None if it is no such text."""
+    if not isinstance(text, str) or text in rules.NULL_WORDS or text.lstrip().startswith("["):
+        return None
+    if not text.strip():
+        return []
+    pieces = [piece.strip() for piece in text.split(separator)]
+    if separator.isspace():
+        return [piece for piece in pieces if piece]
+    return pieces
 
 
 def _letters(name: str) -> str:

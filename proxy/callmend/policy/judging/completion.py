@@ -1,6 +1,8 @@
 """From a valid call to the arguments that will be used: the policy's spelling, defaults, checks and injection."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from callmend.core.calls import Call, Caller, Problem, Repair, Shaping, ToolError, Verdict
 from callmend.jsontext import Json, JsonObject, dumps, loads
@@ -10,9 +12,10 @@ from callmend.policy.judging.evaluation import Identity, Ruling, fault
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import fold
+from callmend.policy.paths import ArgumentPath, Slot, copied, without
 from callmend.repair.toolbox import Toolbox
 from callmend.schema.problems import MAX_PROBLEMS, undeclared
-from callmend.schema.values import plain, same
+from callmend.schema.values import plain, same, spelled
 
 
 class Completion:
@@ -21,14 +24,13 @@ class Completion:
         self._keys = set(tool_policy.spelling.values())
         self._by_fold = {fold(key): key for key in sorted(self._keys)}
         # Each schema apart, with the injected arguments that it does not know of and must not be shown.
-        self._finals = [
-            (
-                Toolbox([replace(tool_policy.tool, schema=None, shaping=Shaping(schemas=(schema,), unknown="keep"))]),
-                tool_policy.hidden.union(tool_policy.injections).difference(schemas.declared(schema)),
-            )
-            for schema in (tool_policy.schema, *tool_policy.schemas, *tool_policy.constraints)
-            if tool_policy.defaults or tool_policy.checks or tool_policy.injections
-        ]
+        self._finals: list[tuple[Toolbox, set[str]]] = []
+        if tool_policy.defaults or tool_policy.checks or tool_policy.injections:
+            injected = tool_policy.hidden.union(each.path for each in tool_policy.injections if each.path)
+            for schema in (tool_policy.schema, *tool_policy.schemas, *tool_policy.constraints):
+                tool = replace(tool_policy.tool, schema=None, shaping=Shaping(schemas=(schema,), unknown="keep"))
+                unknown = {str(path) for path in injected if schemas.at(schema, path) is None}
+                self._finals.append((Toolbox([tool]), unknown))
 
     def respell(self, verdict: Verdict, toolbox: Toolbox) -> None:
         """Brings each key that the policy watches to one spelling. An open schema lets any other through."""
@@ -50,7 +52,8 @@ class Completion:
         tool_policy, arguments = self._tool_policy, verdict.arguments or {}
         unknown = [key for key in arguments if tool_policy.refuses(key)] if tool_policy.schemas else ()
         if unknown and tool_policy.unknown == "reask":
-            known = {name: None for name in tool_policy.contract.declared if name not in tool_policy.hidden}
+            hidden = set(map(str, tool_policy.hidden))
+            known = {name: None for name in tool_policy.contract.declared if name not in hidden}
             verdict.action = "reask"
             verdict.problems = tuple(undeclared((key,), known, arguments[key]) for key in unknown[:MAX_PROBLEMS])
         elif unknown and tool_policy.unknown == "drop":
@@ -62,10 +65,11 @@ class Completion:
         if not self._finals:
             return None
         tool_policy, before = self._tool_policy, _exact(verdict)
-        arguments = dict(before)
-        for key, value in tool_policy.defaults.items():
-            if key not in arguments or (tool_policy.tool.strict and arguments[key] is None):
-                arguments[key] = _json(value)
+        arguments = copied(before)
+        for path, value in tool_policy.defaults.items():
+            for slot in path.slots(arguments):
+                if slot.key not in slot.holder or (tool_policy.tool.strict and slot.value is None):
+                    slot.set(_json(value))
         if denial := self._check(verdict, arguments, run_check):
             return denial
         if verdict.action == "reask":
@@ -82,51 +86,70 @@ class Completion:
         return None
 
     def _check(self, verdict: Verdict, arguments: JsonObject, run_check: RunCheck) -> Ruling | None:
-        for key, (check, where) in sorted(self._tool_policy.checks.items()):
-            if arguments.get(key) is None:
-                continue
-            try:
-                value = _json(run_check(check, plain(arguments[key])))
-            except ToolError as error:
-                verdict.action = "reask"
-                verdict.problems += (
-                    Problem("check", key, f"a value that passes its check ({error})", "one that fails"),
-                )
-                continue
-            except (Exception, SystemExit) as error:
-                return fault(error, where, self._tool_policy)
-            if not same(plain(value), plain(arguments[key])):
-                verdict.repairs += (Repair("check", key, plain(arguments[key]), plain(value)),)
-                arguments[key] = value
+        for path, check, where in self._tool_policy.checks:
+            for slot in path.slots(arguments):
+                try:
+                    _check_value(verdict, path, slot, check, run_check)
+                except (Exception, SystemExit) as error:
+                    return fault(error, where, self._tool_policy)
         return None
 
     def _inject(self, arguments: JsonObject, caller: Caller, model: str) -> Ruling | None:
-        for key, (expression, where) in sorted(self._tool_policy.injections.items()):
+        for expression, where, path in self._tool_policy.injections:
             try:
                 value = expression.value({}, Identity(caller), model)
             except Unevaluable:
                 value = None
             if value in (None, ""):
                 return Ruling("deny", "identity", where, "This tool needs an identity that the request does not carry.")
-            arguments[key] = _json(value)
+            if path is None:
+                continue
+            for slot in path.slots(arguments, create=True):
+                if not slot.fits:
+                    return Ruling("deny", "error", where, f"The arguments have no place for `{path}`.")
+                slot.set(_json(value))
         return None
 
     def _problems(self, arguments: JsonObject) -> list[Problem]:
-        name = self._tool_policy.tool.name
-
-        def seen(unknown: frozenset[str]) -> JsonObject:
-            return {key: value for key, value in arguments.items() if key not in unknown}
-
-        def problems() -> list[Problem]:
-            return [problem for toolbox, unknown in self._finals for problem in toolbox.validate(name, seen(unknown))]
-
-        if not problems():
+        if not self._validate(arguments):
             return []
         # An identity comes from a header, so it is text even where the schema wants a number.
+        injected = [injection.path for injection in self._tool_policy.injections if injection.path]
         for toolbox, unknown in self._finals:
-            mended = toolbox.check(Call(name, dumps(seen(unknown)).decode()))[0].arguments or {}
-            arguments.update((key, mended[key]) for key in self._tool_policy.injections if key in mended)
-        return problems()
+            call = Call(self._tool_policy.tool.name, dumps(without(arguments, unknown)).decode())
+            mended = toolbox.check(call)[0].arguments or {}
+            for path in injected:
+                for slot, repaired in zip(path.slots(arguments), path.slots(mended), strict=False):
+                    if repaired.value is not None:
+                        slot.set(repaired.value)
+        return self._validate(arguments)
+
+    def _validate(self, arguments: JsonObject) -> list[Problem]:
+        problems: list[Problem] = []
+        for toolbox, unknown in self._finals:
+            problems += toolbox.validate(self._tool_policy.tool.name, without(arguments, unknown))
+        return problems
+
+
+def _check_value(
+    verdict: Verdict, path: ArgumentPath, slot: Slot, check: Callable[..., Any], run_check: RunCheck
+) -> None:
+    """Puts what an argument's `check` returns in its place, or makes the verdict a re-ask."""
+    place = spelled(slot.location)
+    if not slot.fits:
+        verdict.action = "reask"
+        verdict.problems += (Problem("check", place, f"a value in which `{path}` can be checked", "another kind"),)
+    if slot.value is None:
+        return
+    try:
+        value = _json(run_check(check, plain(copied(slot.value))))
+    except ToolError as error:
+        verdict.action = "reask"
+        verdict.problems += (Problem("check", place, f"a value that passes its check ({error})", "one that fails"),)
+        return
+    if not same(plain(value), plain(slot.value)):
+        verdict.repairs += (Repair("check", place, plain(slot.value), plain(value)),)
+        slot.set(value)
 
 
 def _exact(verdict: Verdict) -> JsonObject:

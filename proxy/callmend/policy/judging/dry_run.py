@@ -9,6 +9,7 @@ from callmend.jsontext import Json, JsonObject, as_text, dumps
 from callmend.policy.format import Test, TestMessage
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.names import is_glob
+from callmend.policy.paths import EACH, Step, parse
 from callmend.policy.policy import Policy
 from callmend.policy.provenance.evidence import ConversationEvidence
 from callmend.repair.toolbox import Toolbox
@@ -33,19 +34,34 @@ def stand_in(policy: Policy, tool: Tool) -> Tool:
     clauses = policy.applying(tool.name)
     if tool.schema is not None or tool.kind != "function" or policy.registered_schemas(tool.name, clauses):
         return tool
-    properties: dict[str, JsonObject] = {}
+    schema: JsonObject = {"type": "object", "properties": {}, "additionalProperties": True}
     for clause in clauses:
         entry = clause.entry
         for name, argument in entry.args.items():
             hint = "array" if argument.split else kind(argument.default).replace("integer", "number")
-            typed = hint != "null" and "type" not in argument.keywords
-            properties[name] = {"type": hint} if typed else properties.get(name, {})
+            declared = _declare(schema, parse(name).steps)
+            if hint != "null" and "type" not in argument.keywords:
+                declared["type"] = hint
         for rule in entry.rules:
-            properties |= {name: {"type": "number"} for name in rule.when.numbers}
-            properties |= {name: {"type": "boolean"} for name in rule.when.flags}
-        if not is_glob(clause.pattern):
-            properties = {name: {} for name in entry.inject} | properties
-    return replace(tool, schema={"type": "object", "properties": properties, "additionalProperties": True})
+            for name in rule.when.numbers:
+                _declare(schema, (name,))["type"] = "number"
+            for name in rule.when.flags:
+                _declare(schema, (name,))["type"] = "boolean"
+        for name in entry.inject:
+            if not is_glob(clause.pattern):
+                _declare(schema, parse(name).steps)
+    return replace(tool, schema=schema)
+
+
+def _declare(schema: JsonObject, steps: tuple[Step, ...]) -> JsonObject:
+    """Adds a place to `schema`, and returns the schema of the value there. Each object stays open to other keys."""
+    for step in steps:
+        if step is EACH:
+            schema = schema.setdefault("items", {})
+        else:
+            schema["additionalProperties"] = True
+            schema = schema.setdefault("properties", {}).setdefault(step, {})
+    return schema
 
 
 def rulebook_for(policy: Policy, tools: Sequence[Tool]) -> Rulebook:

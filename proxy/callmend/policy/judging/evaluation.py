@@ -13,10 +13,10 @@ from callmend.policy.judging.checks import RunCheck
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import is_glob
-from callmend.policy.schemas import copied
+from callmend.policy.paths import ArgumentPath, Misfit, copied
 
 if TYPE_CHECKING:
-    from callmend.policy.format import Rule
+    from callmend.policy.format import Boundary, Rule
 
 log = logging.getLogger("callmend.policy")
 
@@ -123,21 +123,26 @@ class RuleEvaluation:
         return Ruling(rule.action, "rule", clause.where("rules", index), rule.message, shadow)
 
     def _boundaries(self, clause: Clause) -> Iterator[Ruling]:
-        tool_policy, only = self._tool_policy, clause.entry.only
-        # With a `base`, a boundary on an argument that the tool lacks would pass every call.
-        applies = is_glob(clause.pattern) or not all(tool_policy.refuses(tool_policy.spelling[name]) for name in only)
-        applies = applies or tool_policy.tool.kind != "function" or not tool_policy.contract.declared
-        for name, boundary in only.items():
-            if not applies:
+        shadow = self.shadowed(clause)
+        for name, boundary in clause.entry.only.items():
+            path = self._tool_policy.paths[name]
+            where = clause.where("only", name)
+            if clause in self._tool_policy.bounding_nothing:
                 said = f"The policy limits the argument `{name}`, which this tool does not have."
-                yield Ruling("deny", "error", clause.where("only", name), said, self.shadowed(clause))
+                yield Ruling("deny", "error", where, said, shadow)
             elif boundary.sources:
                 continue  # these need the conversation: see origins.py
-            elif not boundaries.holds(boundary, tool_policy.spelling[name], self._arguments, tool_policy.tool):
-                said = boundary.message or boundaries.wanted(boundary, tool_policy.spelling[name])
+            elif not self._inside(boundary, path):
+                said = boundary.message or boundaries.wanted(boundary, str(path))
                 problem = Problem("boundary", name, f"a permitted value ({said})", "one that is not")
-                where = clause.where("only", name)
-                yield Ruling(boundary.otherwise, "boundary", where, said, self.shadowed(clause), (problem,))
+                yield Ruling(boundary.otherwise, "boundary", where, said, shadow, (problem,))
+
+    def _inside(self, boundary: "Boundary", path: ArgumentPath) -> bool:
+        try:
+            holders = path.holders(self._arguments)
+        except Misfit:
+            return False
+        return all(boundaries.holds(boundary, path.name, holder, self._tool_policy.tool) for holder in holders)
 
     def _check(self, clause: Clause, check: Callable[..., Any], run_check: RunCheck) -> Iterator[Ruling]:
         where, shadow = clause.where("check"), self.shadowed(clause)

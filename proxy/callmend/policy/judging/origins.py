@@ -30,11 +30,13 @@ class OriginRule:
         self.clause = clause
         self._boundary = boundary
         self._where = clause.where("only", name)
-        self._name = "input" if tool_policy.tool.kind == "text" else tool_policy.spelling[name]
-        self._path = paths.parse(self._name)
-        self._is_secret = self._name in tool_policy.secrets
+        self._path = paths.parse("input") if tool_policy.tool.kind == "text" else tool_policy.paths[name]
+        self._name = str(self._path)
+        self._is_secret = any(self._path.overlaps(paths.parse(secret)) for secret in tool_policy.secrets)
         self._sources = Sources(boundary.sources, echo_counts=bool(boundary.after))
-        self._defaults = {value.text for value in self._values(tool_policy.defaults)}
+        self._defaults = {
+            value.text for path, default in tool_policy.defaults.items() for value in self._values(path.around(default))
+        }
 
     def unsourced(self, written: JsonObject, evidence: Evidence) -> list[Sought]:
         """`written` is what the model gave, before the policy filled anything in."""

@@ -30,7 +30,7 @@ class Rulebook:
         self.toolbox = Toolbox([each.checked() for each in tool_policies] or tools)
         self.shown = tuple([each.shown() for each in tool_policies] or tools)
         self.hidden: Mapping[str, frozenset[str]] = {
-            each.tool.name: each.hidden for each in tool_policies if each.hidden
+            each.tool.name: frozenset(map(str, each.hidden)) for each in tool_policies if each.hidden
         }
         self._by_tool = {
             each.tool.name: (each, Completion(each))
@@ -150,14 +150,8 @@ class Rulebook:
     ) -> None:
         policy = self.policy
         verdict.execution = tool_policy.execution
-        if tool_policy.conflict or tool_policy.undescribed:
-            said = (
-                "Entries of the policy disagree on this tool." if tool_policy.conflict else "The tool is not available."
-            )
-            _apply(
-                verdict,
-                [Ruling("deny", "error", tool_policy.conflict or tool_policy.clauses[0].where("execute"), said)],
-            )
+        if tool_policy.defect:
+            _apply(verdict, [Ruling("deny", "error", *tool_policy.defect)])
             return
         completion.respell(verdict, self.toolbox)
         if verdict.action == "allow":

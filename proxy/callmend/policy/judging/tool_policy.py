@@ -1,13 +1,17 @@
 """All that a policy says of one offered tool, worked out once: what the model sees, and what a call is held to."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from callmend.core.calls import Shaping, Tool
-from callmend.jsontext import Json, JsonObject
+from callmend.jsontext import Json
 from callmend.policy import schemas
 from callmend.policy.clause import Clause
-from callmend.policy.names import fold
+from callmend.policy.judging.nested import NestedRepairs, WatchedKey
+from callmend.policy.names import fold, is_glob
+from callmend.policy.paths import EACH, ArgumentPath, Step, parse
 from callmend.policy.policy import Policy
 from callmend.policy.references import takes
 from callmend.schema import SchemaError
@@ -19,6 +23,15 @@ if TYPE_CHECKING:
     from callmend.policy.format import Argument
 
 
+log = logging.getLogger("callmend.policy")
+
+
+class Injection(NamedTuple):
+    expression: "Expression"
+    where: str
+    path: ArgumentPath | None  # None where a glob names an argument that this tool lacks
+
+
 class ToolPolicy:
     def __init__(self, policy: Policy, tool: Tool) -> None:
         self.tool = tool
@@ -26,43 +39,145 @@ class ToolPolicy:
         self.clauses = policy.applying(tool.name)
         self.listed = bool(self.clauses and policy.matching(tool.name))  # a bare name does not lift the default
         self.unknown = next((c.entry.unknown for c in self.clauses if c.entry.unknown), policy.unknown)
-        self.conflict = _conflict(self.clauses)
-
         self._own = policy.own.get(tool.name)
-        registered = policy.registered_schemas(tool.name, self.clauses)
-        self.undescribed = bool(self.execution and self.execution.mcp and not (registered or self._own))
+        self._registered = policy.registered_schemas(tool.name, self.clauses)
+
         # The schema that says which arguments exist. For a tool that callmend runs, a request has no say in that.
-        leads = bool(registered and (self.execution or not schemas.declared(tool.schema)))
-        self.schema = registered[0] if leads else tool.schema
+        registered_leads = bool(self._registered and (self.execution or not schemas.declared(tool.schema)))
+        self.schema = self._registered[0] if registered_leads else tool.schema
         self.contract = _contract(tool, self.schema)
 
-        injected = {name for clause in self.clauses for name in clause.entry.inject}
-        names = {name for clause in self.clauses for name, _ in clause.arguments()}
-        self.spelling = _spelling(names.union(injected, *map(schemas.declared, registered)), self.contract.declared)
-        self.hidden = frozenset(self.spelling[name] for name in injected)
-        self.injections = self._injections(respell=bool(registered) or self.execution is None)
-        beside = registered[1:] if leads and tool.kind != "text" else registered  # free text has a schema of its own
-        self.schemas = [schemas.respelled(schema, self.spelling) for schema in beside]
-        if leads and tool.schema is not None:
-            self.schemas.append(schemas.without(tool.schema, self._refused(tool.schema), declarations=True))
+        # From the policy's names to the tool's own: `spelling` for the top level, and `paths` at any depth.
+        self.spelling: dict[str, str] = {}
+        self.paths: dict[str, ArgumentPath] = {}
+        self._match_names()
+        self.schemas = self._further_schemas(registered_leads)
 
-        written = [(self.spelling[name], name, c) for c in self.clauses for name in c.entry.args]
-        arguments = [(key, clause.entry.args[name]) for key, name, clause in written]
-        self.secrets = tuple(sorted({n for key, rules in arguments if rules.secret for n in (key, *rules.aliases)}))
-        self.arguments = [(key, rules) for key, rules in arguments if self.unknown == "keep" or not self.refuses(key)]
-        self.checks = {
-            key: (check, clause.where("args", name, "check"))
-            for key, name, clause in written
-            if (check := clause.entry.args[name].check)
-        }
-        self.defaults = {
-            key: rules.default
-            for key, rules in sorted(self.arguments, key=lambda pair: pair[0])
-            if rules.has_default and key not in self.hidden and not self.refuses(key) and tool.kind != "text"
-        }
+        self.hidden = {self.paths[name] for clause in self.clauses for name in clause.entry.inject}
+        self.injections: list[Injection] = []
+        self.defect = self._defect()  # where the policy cannot be applied to this tool, and why
+        self._read_injections()
+        self._read_arguments()
+        self.bounding_nothing = {clause for clause in self.clauses if self._bounds_nothing(clause)}
+        self._report_unmatched(policy)
+
+    def _match_names(self) -> None:
+        declared = self.contract.declared
+        registered = {name for schema in self._registered for name in schemas.declared(schema)}
+        known = {fold(name) for name in (*declared, *registered)}
+        written: dict[str, ArgumentPath] = {}
+        for clause in self.clauses:
+            for name in (*(name for name, _ in clause.arguments()), *clause.entry.inject):
+                path = parse(name)
+                has_dot_in_its_name = name in declared or (fold(name) in known and fold(path.head) not in known)
+                is_one_key = has_dot_in_its_name or self.tool.kind == "text" or not path.head
+                written[name] = ArgumentPath((name,)) if is_one_key else path
+        read = {name for clause in self.clauses for name in clause.reads()}
+        self.spelling = _spelling(registered | read | {path.head for path in written.values()}, declared)
+        first: dict[tuple[Step, ...], Step] = {}  # two entries may spell an undeclared key differently
+        for name, path in sorted(written.items()):
+            path = ArgumentPath((self.spelling[path.head], *path.steps[1:]))
+            if path.is_nested:
+                path = _spelled_alike(schemas.spelled_as_in(self.schema, path), self.schema, first)
+            self.paths[name] = path
+
+    def _further_schemas(self, registered_leads: bool) -> list[Json]:
+        """Those that must hold beside `schema`."""
+        beside = self._registered
+        if registered_leads and self.tool.kind != "text":  # free text has a schema of its own
+            beside = beside[1:]
+        found = [schemas.respelled(schema, self.spelling) for schema in beside]
+        if registered_leads and self.tool.schema is not None:
+            found.append(schemas.without(self.tool.schema, self._refused(self.tool.schema), declarations=True))
+        return found
+
+    def _defect(self) -> tuple[str, str] | None:
+        if where := _conflict(self.clauses):
+            return where, "Entries of the policy disagree on this tool."
+        if self.execution and self.execution.mcp and not (self._registered or self._own):
+            return self.clauses[0].where("execute"), "The tool is not available."
+        return None
+
+    def _read_injections(self) -> None:
+        for clause in self.clauses:
+            for name, expression in sorted(clause.entry.inject.items()):
+                path = self.paths[name]
+                if self.execution and not self._registered and not path.is_nested:
+                    path = ArgumentPath((name,))  # a request's schema has no say in what an executed tool is sent
+                where = clause.where("inject", name)
+                taken = self._takes_injected(path)
+                self.injections.append(Injection(expression, where, path if taken else None))
+                if not taken and not is_glob(clause.pattern) and not self.defect:
+                    said = f"The policy injects the argument `{name}`, which this tool does not have."
+                    if meant := schemas.elsewhere(self.schema, path):
+                        said += f" It has `{meant}`."
+                    self.defect = where, said
+
+    def _takes_injected(self, path: ArgumentPath) -> bool:
+        execution = self.execution
+        if execution and execution.python and not takes(execution.python, path.head):
+            return False
+        if path.is_nested:
+            return schemas.at(self.schema, path) is not None
+        if path.head in self.contract.declared:
+            return self.tool.kind == "function" or execution is not None
+        if execution is None:
+            return False
+        if execution.mcp:
+            described = self._own.schema if self._own else None
+            return not schemas.declared(described) or path.head in schemas.declared(described)
+        # A schema that was written for the model leaves the argument out, and the function or endpoint still takes it.
+        return execution.python is not None or schemas.elsewhere(self.schema, path) is None
+
+    def _read_arguments(self) -> None:
+        self.arguments: list[tuple[ArgumentPath, Argument]] = []
+        self.checks: list[tuple[ArgumentPath, Callable[..., Any], str]] = []
+        self.defaults: dict[ArgumentPath, Json] = {}
+        secrets: set[str] = set()
+        written = [(self.paths[name], name, clause) for clause in self.clauses for name in clause.entry.args]
+        for path, name, clause in sorted(written, key=lambda each: str(each[0])):
+            argument = clause.entry.args[name]
+            if argument.secret:
+                secrets.update(map(str, (path, *map(path.beside, argument.aliases))))
+            if argument.check and not any(path == other for other, _, _ in self.checks):
+                self.checks.append((path, argument.check, clause.where("args", name, "check")))
+            if self.unknown == "keep" or not self.refuses(path.head):
+                self.arguments.append((path, argument))
+            if argument.has_default and path not in self.hidden and not self.lacks(path) and self.tool.kind != "text":
+                self.defaults[path] = argument.default
+        self.secrets = tuple(sorted(secrets))
         self.constraints = [
-            {"properties": {key: self._enforced(key, rules)}} for key, rules in self.arguments if rules.keywords
+            schemas.asking(path, argument.keywords, self.schema, strict=self.tool.strict)
+            for path, argument in self.arguments
+            if argument.keywords
         ]
+
+    def _bounds_nothing(self, clause: Clause) -> bool:
+        """With a `base`, boundaries on arguments that the tool lacks would pass every call."""
+        if is_glob(clause.pattern) or self.tool.kind != "function" or not self.contract.declared:
+            return False
+        return all(self.lacks(self.paths[name]) for name in clause.entry.only)
+
+    def _report_unmatched(self, policy: Policy) -> None:
+        """Logs each name that can match nothing, once. A glob is meant for tools with other arguments too."""
+        for clause in self.clauses:
+            exact = not is_glob(clause.pattern)
+            names = [(name, place) for name, place in clause.arguments() if exact and self._is_unmatched(name)]
+            for name in clause.entry.inject:
+                path = self.paths[name]
+                if not self._takes_injected(path) and (exact or schemas.elsewhere(self.schema, path)):
+                    names.append((name, ("inject", name)))
+            for name, place in names:
+                if (reported := (clause.where(*place), name)) not in policy.reported:
+                    policy.reported.add(reported)
+                    fix = schemas.likely_path(self.schema, self.paths[name])
+                    log.warning(
+                        '%s: the tool %s has no argument "%s"; %s', reported[0], literal(self.tool.name), name, fix
+                    )
+
+    def _is_unmatched(self, name: str) -> bool:
+        path = self.paths[name]
+        return self.tool.kind == "function" and self.lacks(path) and path not in self.hidden
 
     @property
     def is_slow(self) -> bool:
@@ -74,55 +189,72 @@ class ToolPolicy:
     def refuses(self, key: str) -> bool:
         return schemas.refuses(self.contract, key)
 
+    def lacks(self, path: ArgumentPath) -> bool:
+        """Whether the tool's schema says which arguments there are, and has none at `path`."""
+        return self.refuses(path.head) or schemas.rules_out(self.schema, path)
+
     def checked(self) -> Tool:
         """The tool as the model's own call is checked: what the policy will fill in is not required of it."""
-        filled = self.hidden.union(self.defaults)
-        own, *others = (
-            schemas.without(schema, filled, declarations=False) if filled else schema
-            for schema in (self.schema, *self.schemas)
-        )
+        own, *others = self.schema, *self.schemas
+        if filled := [*self.hidden, *self.defaults]:
+            own, *others = (schemas.without(schema, filled, declarations=False) for schema in (own, *others))
+        top_level = [(path.head, argument) for path, argument in self.arguments if not path.is_nested]
         shaping = Shaping(
             schemas=(*others, *self.constraints),
-            aliases={alias: key for key, rules in self.arguments for alias in rules.aliases},
-            split={key: rules.split for key, rules in self.arguments if rules.split},
+            aliases={alias: key for key, argument in top_level for alias in argument.aliases},
+            split={key: argument.split for key, argument in top_level if argument.split},
             unknown=self.unknown,
-            injected=self.hidden,
+            injected=frozenset(map(str, self.hidden)),
+            nested=self._nested_repairs(),
         )
         return replace(self.tool, schema=own, shaping=shaping)
+
+    def _nested_repairs(self) -> NestedRepairs | None:
+        named = [path for path in self.paths.values() if path.is_nested]
+        if not named:
+            return None
+        on_the_way = {ArgumentPath(path.steps[:end]) for path in named for end in range(2, len(path.steps) + 1)}
+        keys = []
+        for path in sorted(on_the_way, key=str):
+            if path.steps[-1] is not EACH:
+                aliases = [alias for other, argument in self.arguments if other == path for alias in argument.aliases]
+                neighbours = schemas.declared(self.schema, path.steps[:-1])
+                keys.append(WatchedKey(path, neighbours, frozenset(map(fold, aliases)), path in self.hidden))
+        split = {
+            path: argument.split
+            for path, argument in self.arguments
+            if path.is_nested and argument.split and schemas.takes_list(self.schema, path)
+        }
+        return NestedRepairs(keys, split)
 
     def shown(self) -> Tool:
         """The tool as the model must see it; the very same object if nothing changes."""
         tool = self.tool
         if tool.kind != "function" or not self.clauses:
             return tool
-        constraints = [pair for schema in (self.schema, *self.schemas) for pair in schemas.declared(schema).items()]
-        constraints += [(key, rules.keywords) for key, rules in self.arguments]
-        constraints += [(key, {"default": value}) for key, value in self.defaults.items()]
         schema = tool.schema if tool.strict or schemas.declared(tool.schema) else self.schema
-        own, hidden = schemas.declared(schema), set(map(fold, self.hidden))
-        gone = self.hidden.union(self._refused(schema), (name for name in own if fold(name) in hidden))
-        news = [(key, new) for key, new in constraints if isinstance(new, dict) and new is not own.get(key)]
-        schema = schemas.without(schemas.showing(schema, news, strict=tool.strict), gone, declarations=True)
+        own = schemas.declared(schema)
+        constraints = [
+            (ArgumentPath((key,)), inner)
+            for other in (self.schema, *self.schemas)
+            for key, inner in schemas.declared(other).items()
+            if isinstance(inner, dict) and inner is not own.get(key)
+        ]
+        constraints += [(path, argument.keywords) for path, argument in self.arguments if argument.keywords]
+        constraints += [(path, {"default": value}) for path, value in self.defaults.items()]
+        gone = [*self._refused(schema), *(schemas.spelled_as_in(schema, path) for path in sorted(self.hidden, key=str))]
+        hidden_keys = {fold(path.head) for path in self.hidden if not path.is_nested}
+        gone += [ArgumentPath((name,)) for name in own if fold(name) in hidden_keys]
+        schema = schemas.without(schemas.showing(schema, constraints, strict=tool.strict), gone, declarations=True)
         description = next((c.entry.description for c in self.clauses if c.entry.description), tool.description)
-        description = description or (self._own.description if self._own else "")
-        unchanged = (schema, description) == (tool.schema, tool.description)
-        return tool if unchanged else replace(tool, schema=schema, description=description)
+        if not description and self._own:
+            description = self._own.description
+        if schema == tool.schema and description == tool.description:
+            return tool
+        return replace(tool, schema=schema, description=description)
 
-    def _enforced(self, key: str, rules: "Argument") -> JsonObject:
-        keywords = schemas.typed(rules.keywords, schemas.declared(self.schema).get(key))
-        return schemas.nullable(keywords) if self.tool.strict else keywords
-
-    def _refused(self, schema: Json) -> set[str]:
-        return set(filter(self.refuses, schemas.declared(schema)))
-
-    def _injections(self, respell: bool) -> dict[str, tuple["Expression", str]]:
-        def taken(key: str) -> bool:
-            if self.execution is None:
-                return key in self.contract.declared and self.tool.kind == "function"
-            return self.execution.python is None or takes(self.execution.python, key)
-
-        found = [(self.spelling[name] if respell else name, name, c) for c in self.clauses for name in c.entry.inject]
-        return {key: (c.entry.inject[name], c.where("inject", name)) for key, name, c in found if taken(key)}
+    def _refused(self, schema: Json) -> list[ArgumentPath]:
+        return [ArgumentPath((name,)) for name in schemas.declared(schema) if self.refuses(name)]
 
 
 def _contract(tool: Tool, schema: Json) -> Contract:
@@ -136,6 +268,16 @@ def _spelling(names: set[str], declared: dict[str, None]) -> dict[str, str]:
     """The policy's name for each argument, and the tool's."""
     keys = {fold(name): name for name in (*sorted(names), *reversed(declared))}
     return {name: name if name in declared else keys[fold(name)] for name in names}
+
+
+def _spelled_alike(path: ArgumentPath, schema: Json, first: dict[tuple[Step, ...], Step]) -> ArgumentPath:
+    """`path`, with each undeclared key spelt as the `first` path that led through it did."""
+    steps: tuple[Step, ...] = path.steps[:1]
+    for step in path.steps[1:]:
+        if step is not EACH and step not in schemas.declared(schema, steps):
+            step = first.setdefault((*steps, fold(step)), step)
+        steps += (step,)
+    return ArgumentPath(steps)
 
 
 def _conflict(clauses: list[Clause]) -> str:

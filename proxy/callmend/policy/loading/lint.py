@@ -1,6 +1,7 @@
 """Mistakes that show only when the parts of a policy are compared with each other."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import combinations
@@ -13,7 +14,8 @@ from callmend.policy.clause import Clause
 from callmend.policy.format import Argument
 from callmend.policy.loading.toolfile import SCHEMA_KEYS
 from callmend.policy.mistakes import Mistake, likely
-from callmend.policy.names import globs_overlap, is_glob
+from callmend.policy.names import fold, globs_overlap, is_glob
+from callmend.policy.paths import EACH, ArgumentPath, parse
 from callmend.policy.policy import Policy
 from callmend.policy.references import takes
 from callmend.policy.yamlfile import Place
@@ -31,6 +33,7 @@ _KEYWORDS = frozenset(
     prefixItems properties propertyNames propertyOrdering readOnly required then title type unevaluatedItems
     unevaluatedProperties uniqueItems writeOnly""".split()  # noqa: SIM905
 )
+_INDEX = re.compile(r"\[(?:\d+|\*)\]")
 _MAY_BE_NULL = {"const", "default", "description", "example", "title"}
 _DEFINITION_KEYS = (*SCHEMA_KEYS, "function")
 
@@ -42,26 +45,67 @@ def mistakes(policy: Policy) -> Iterator[Mistake]:
             yield _mistake(clause, ("schema",), "is a tool's definition, not a schema", f'give what is in "{wrapper}"')
         yield from _execution(policy, clause)
         yield from _functions(clause)
+        yield from _paths(clause)
         for name, argument in clause.entry.args.items():
             yield from _argument(policy, clause, name, argument)
     yield from _conflicts(policy)
     yield from unknown_arguments(policy)
+    yield from _misplaced_injections(policy)
 
 
 def unknown_arguments(policy: Policy) -> Iterator[Mistake]:
     """A rule on an argument that is never there protects nothing."""
     for clause, schema, peers in _named(policy):
         injected = {name for peer in peers for name in peer.entry.inject}
-        aliases = {a: name for peer in peers for name, rules in peer.entry.args.items() for a in rules.aliases}
+        arguments = [pair for peer in peers for pair in peer.entry.args.items()]
+        aliases = {str(parse(name).beside(alias)): name for name, argument in arguments for alias in argument.aliases}
         try:
             contract = compile_contract((schema,))
         except SchemaError:
             continue
-        for name, place in clause.arguments():
-            if name in aliases and name not in contract.declared and place[0] != "args":
+        paths = [(name, ("inject", name)) for name in clause.entry.inject if parse(name).is_nested]
+        for name, place in (*clause.arguments(), *paths):
+            path = schemas.spelled_as_in(schema, parse(name))
+            if name in contract.declared or (name in injected and not path.is_nested):
+                continue
+            if name in aliases and place[0] != "args" and schemas.at(schema, path) is None:
                 yield _mistake(clause, place, f'"{name}" is only an alias', likely(aliases[name], [aliases[name]]))
-            elif name not in injected and schemas.refuses(contract, name):
-                yield _mistake(clause, place, f'the schema has no argument "{name}"', likely(name, contract.declared))
+            elif schemas.refuses(contract, parse(name).head) or schemas.rules_out(schema, path):
+                fix = schemas.likely_path(schema, parse(name))
+                yield _mistake(clause, place, f'the schema has no argument "{name}"', fix)
+
+
+def _misplaced_injections(policy: Policy) -> Iterator[Mistake]:
+    """A schema may leave out what is injected. But if it has that name further down, the model would choose it."""
+    for clause, name, schema in _undeclared_injections(policy):
+        if meant := schemas.elsewhere(schema, parse(name)):
+            yield _mistake(clause, ("inject", name), f'the schema has no argument "{name}"', f'did you mean "{meant}"?')
+
+
+def _undeclared_injections(policy: Policy) -> Iterator[tuple[Clause, str, Json]]:
+    """Top-level ones that a known schema lacks. A Python function's own parameters are checked apart."""
+    for clause, schema, _ in _named(policy):
+        execution = policy.executions.get(clause.pattern)
+        declared = set(map(fold, schemas.declared(schema)))
+        if not declared or (execution and execution.python):
+            continue
+        for name in clause.entry.inject:
+            if fold(name) not in declared and not parse(name).is_nested:
+                yield clause, name, schema
+
+
+def _paths(clause: Clause) -> Iterator[Mistake]:
+    entry = clause.entry
+    for section, names in (("args", entry.args), ("only", entry.only), ("inject", entry.inject)):
+        for name in names:
+            if _INDEX.search(name):
+                yield _mistake(clause, (section, name), "a path takes no index", f'write "{_INDEX.sub("[]", name)}"')
+    for name, argument in entry.args.items():
+        if parse(name).steps[-1] is EACH and (argument.aliases or argument.has_default):
+            yield _mistake(clause, ("args", name), "the items of a list have no aliases or default")
+    for name in entry.inject:
+        if parse(name).steps[-1] is EACH:
+            yield _mistake(clause, ("inject", name), "the items of a list cannot be injected", "inject the whole list")
 
 
 def unusable_schemas(policy: Policy, served: Mapping[str, Tool]) -> Iterator[Mistake]:
@@ -75,7 +119,14 @@ def unusable_schemas(policy: Policy, served: Mapping[str, Tool]) -> Iterator[Mis
 
 def warnings(policy: Policy) -> list[Mistake]:
     """What is probably a slip, but leaves the policy usable."""
-    return sorted(_unguarded_reads(policy))
+    return sorted([*_unguarded_reads(policy), *_doubtful_injections(policy)])
+
+
+def _doubtful_injections(policy: Policy) -> Iterator[Mistake]:
+    for clause, name, schema in _undeclared_injections(policy):
+        if clause.pattern not in policy.executions:
+            cause = f'the schema has no argument "{name}", so calls are denied unless the request declares it'
+            yield _mistake(clause, ("inject", name), cause, schemas.likely_path(schema, parse(name)))
 
 
 def _unguarded_reads(policy: Policy) -> Iterator[Mistake]:
@@ -140,12 +191,14 @@ def _argument(policy: Policy, clause: Clause, name: str, argument: Argument) -> 
     if not argument.has_default:
         return
     registered = policy.registered_schemas(clause.pattern, [clause])
+    own = next(iter(registered), None)
+    path = ArgumentPath((name,)) if name in schemas.declared(own) else parse(name)
     try:
-        contract = compile_contract(({"properties": {name: argument.keywords}}, *registered))
+        contract = compile_contract((schemas.asking(path, argument.keywords, own, strict=False), *registered))
     except SchemaError:
         return
-    for problem in explain({name: argument.default}, contract.node):
-        if problem.path == name and name in contract.declared:
+    for problem in explain(path.around(argument.default), contract.node):
+        if problem.path == name.replace("[]", "[0]") and path.head in contract.declared:
             yield _mistake(clause, (*place, "default"), f"expected {problem.expected}, got {problem.got}")
 
 
@@ -173,7 +226,7 @@ def _functions(clause: Clause) -> Iterator[Mistake]:
         if argument.check and not _callable_with(argument.check, 1):
             yield _mistake(clause, ("args", name, "check"), "the function must take one value")
     if entry.execute and (function := entry.execute.python) and _callable_with(function, None):
-        passed: list[tuple[str, Place]] = [(name, ("inject", name)) for name in entry.inject]
+        passed: list[tuple[str, Place]] = [(parse(name).head, ("inject", name)) for name in entry.inject]
         passed += [(name, ("schema", "properties", name)) for name in schemas.declared(clause.schema)]
         for name, place in passed:
             if not takes(function, name):
