@@ -9,6 +9,7 @@ from callmend.core.conversation import Answer
 from callmend.core.events import execution_status
 from callmend.core.progress import Progress
 from callmend.jsontext import JsonObject, dumps
+from callmend.policy import paths
 from callmend.policy.secrets import masked, scrubbed
 
 Settled = Sequence[tuple[JudgedCall, CallOutcome]]
@@ -75,6 +76,5 @@ def _answer(call: JudgedCall, outcome: CallOutcome) -> Answer:
         arguments = verdict.text or verdict.call.arguments
     else:
         injected = verdict.tool.shaping.injected if verdict.tool else ()
-        own = {key: value for key, value in (verdict.arguments or {}).items() if key not in injected}
-        arguments = dumps(own).decode()
+        arguments = dumps(paths.without(verdict.arguments or {}, injected)).decode()
     return Answer(Call(verdict.name, arguments, call.call_id, free_text, native=verdict.call.native), outcome.result)

@@ -12,6 +12,7 @@ import msgspec
 
 from callmend.core.remembered import Remembered
 from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.policy import paths
 from callmend.wire.cap import results_in, within_cap
 from callmend.wire.errors import bad_request
 from callmend.wire.shape import argument_text, parsed_object
@@ -135,13 +136,13 @@ class History(ABC):
 
     def hide(self, hidden: Mapping[str, Collection[str]]) -> None:
         """Takes injected arguments out of past calls."""
-        if not self._may_hold({key for keys in hidden.values() for key in keys}):
+        if not self._may_hold({paths.parse(name).name for names in hidden.values() for name in names}):
             return
         for call in (call for item in self.items for call in self.calls(item) if call.name in hidden):
             written = call.holder.get(call.field)
             arguments = parsed_object(argument_text(written)) or {}
-            kept = {key: value for key, value in arguments.items() if key not in hidden[call.name]}
-            if len(kept) < len(arguments):
+            kept = paths.without(arguments, hidden[call.name])
+            if kept != arguments:
                 call.holder[call.field] = dumps(kept).decode() if isinstance(written, str) else kept
                 self.changed = True
 
