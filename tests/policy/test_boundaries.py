@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callmend.core.calls import Tool
-from callmend.policy.boundaries import shell, sql
+from callmend.policy.boundaries import sql
 from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.shell import allowlist
+from callmend.policy.shell.concern import Concern
 from tests.support.boundaries import MUST_NOT_PASS, MUST_PASS, POLICY, SCHEMAS
 from tests.support.policy import judge, load, takes
 
@@ -170,7 +172,9 @@ PIECES = ["a", "b", " a", " ", "\n", "\\", "\\\n", "'", '"', "#", ";", " && ", "
 @settings(derandomize=True, deadline=None, max_examples=1500)
 @given(st.lists(st.sampled_from(PIECES), max_size=9).map(lambda pieces: "a " + "".join(pieces)))
 def test_bash_reads_an_allowed_line_as_the_same_commands(line):
-    if not shell.line_inside(line, ["a"], []):
+    try:
+        allowlist.check_line(line, ["a"], [])
+    except Concern:
         return
     # With no PATH and no builtin among the pieces, all that a line can do is print its words.
     script = "PATH=; a() { printf '%s\\1' a \"$@\"; printf '\\2'; }\n" + line
@@ -178,4 +182,4 @@ def test_bash_reads_an_allowed_line_as_the_same_commands(line):
     assert "not found" not in ran.stderr
     assert "No such file" not in ran.stderr
     commands = [command.split("\1")[:-1] for command in ran.stdout.split("\2")[:-1]]
-    assert all(command in list(shell.commands_of(line)) for command in commands)
+    assert all(command in list(allowlist.commands_of(line)) for command in commands)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -20,9 +21,14 @@ from pydantic import (
 
 from callmend.core.calls import Execution
 from callmend.jsontext import Json, JsonObject
-from callmend.policy import references
+from callmend.policy import places, references
 from callmend.policy.boundaries import hosts, paths
 from callmend.policy.expressions import Expression
+from callmend.policy.shell.concern import Effect
+from callmend.policy.shell.format import Program
+
+if TYPE_CHECKING:
+    from callmend.policy.shell.limits import Limits
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _UNITS = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
@@ -163,14 +169,39 @@ class Argument(_Section):
         return self.model_extra or {}
 
 
+class Effects(_Section):
+    """What a shell command may do. Each of the first three keys is a `within` boundary."""
+
+    reads: "Boundary" = Field(description="What it may read.")
+    writes: "Boundary" = Field(description="What it may write and run. Its `base` is the project's folder.")
+    removes: "Boundary | None" = _optional("What it may delete as a whole folder, or by a wildcard.")
+    allow: Annotated[list[Effect], _one_or_more(Effect)] = _optional("Effects that are inside all the same.", [])
+    programs: dict[Text, Program] = _optional("Programs to add to those that callmend knows, or to replace.", {})
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not all(part.within for part in (self.reads, self.writes, self.removes) if part):
+            raise ValueError("reads, writes and removes each take a within boundary")
+        if not self.writes.base:
+            raise ValueError("writes needs a base\ngive the project's folder, in which commands start")
+        return self
+
+    @cached_property
+    def limits(self) -> "Limits":
+        from callmend.policy.shell.limits import Limits
+
+        return Limits(self.reads, self.writes, self.removes, self.allow, self.programs)
+
+
 class Boundary(_Section):
-    """Where one argument must stay, or come from. Takes one of the first seven keys."""
+    """Where one argument must stay, or come from. Takes one of the first eight keys."""
 
     within: Texts = _optional("Folders that a path, or each path of a patch, must be in.", [])
     hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], _one_or_more(str)] = _optional(
         "Hosts that a URL must be on.", []
     )
     programs: Texts = _optional("What every command of a command line must start with.", [])
+    effects: Effects | None = _optional("What a shell command may read, write and do.")
     statements: Annotated[list[Statement], _one_or_more(Statement)] = _optional("Kinds of SQL statement.", [])
     origin: SourceList = _optional(
         "Sources that the value must come from: `user`, `system`, `TOOL` or `TOOL/FIELD`.", [], alias="from"
@@ -185,6 +216,14 @@ class Boundary(_Section):
     otherwise: Literal["deny", "approve", "reask"] = _optional("The verdict outside.", "deny", alias="else")
     message: str = _optional("Said to the model, in place of a description of the boundary.", "")
 
+    @field_validator("within", "base", "excepted")
+    @classmethod
+    def _with_places(cls, value: str | list[str], info: ValidationInfo) -> str | list[str]:
+        policy_file = getattr(info.context, "path", None)
+        if isinstance(value, str):
+            return places.fill(value, policy_file)
+        return [places.fill(text, policy_file, is_glob=info.field_name == "excepted") for text in value]
+
     @property
     def sources(self) -> list[str]:
         """Empty unless this is a rule on where the value came from."""
@@ -192,9 +231,11 @@ class Boundary(_Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        self._exactly_one("within", "hosts", "programs", "statements", "origin", "links_from", "after")
+        self._exactly_one("within", "hosts", "programs", "effects", "statements", "origin", "links_from", "after")
         if self.excepted and self.sources:
             raise ValueError("except does not go with from, links_from or after\nlist only the sources to trust")
+        if self.excepted and self.effects:
+            raise ValueError("except does not go with effects\nput it under reads, writes or removes")
         if (self.base and not self.within) or (self.dialect and not self.statements):
             raise ValueError("base goes with within, and dialect with statements")
         if self.base and not paths.is_absolute(self.base):

@@ -30,11 +30,11 @@ def inside(path: str, roots: Sequence[str], excepted: Sequence[str], base: str |
         return False
     for reading in {path, unquote(path)}:
         parts = _resolved(reading, base)
-        if parts is None or not any(_under(parts, _root(root, base)) for root in roots):
+        if parts is None or not any(under(parts, root_steps(root, base)) for root in roots):
             return False
         # Many file systems ignore case and normal form, so an exception does too.
-        loose = [_loose(part) for part in parts]
-        if any(_under(loose, _exception(pattern)) for pattern in excepted):
+        loose_parts = [loose(part) for part in parts]
+        if any(under(loose_parts, exception_steps(pattern)) for pattern in excepted):
             return False
     return True
 
@@ -87,22 +87,22 @@ def _resolved(path: str, base: str | None) -> list[str] | None:
     return parts
 
 
-def _root(root: str, base: str | None) -> list[str]:
+def root_steps(root: str, base: str | None) -> list[str]:
     return [part.replace("[", "[[]") for part in _resolved(root, base) or ["/"]]
 
 
-def _exception(pattern: str) -> list[str]:
+def exception_steps(pattern: str) -> list[str]:
     """A relative pattern applies at any depth."""
-    first, *rest = _loose(pattern).replace("\\", "/").split("/")
+    first, *rest = loose(pattern).replace("\\", "/").split("/")
     steps = [first, *rest] if is_absolute(pattern) else ["**", first, *rest]
     return [steps[0], *(step for step in steps[1:] if step not in ("", "."))]
 
 
-def _loose(text: str) -> str:
+def loose(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def _under(parts: list[str], pattern: list[str]) -> bool:
+def under(parts: list[str], pattern: list[str]) -> bool:
     """Whether `pattern` matches the path or one of the folders above it."""
     ends = [0]
     for step in pattern:

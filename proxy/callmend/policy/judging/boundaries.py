@@ -2,41 +2,50 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.boundaries import hosts, paths
 from callmend.policy.names import fold
+from callmend.policy.shell.concern import Concern
 
 if TYPE_CHECKING:
-    from callmend.policy.format import Boundary
+    from callmend.policy.format import Boundary, Effects
 
 _ARGV_NAMES = {"command", "cmd", "argv", "args"}
 # The providers' own tools keep a command or a path under other names than function tools do.
 _BUILTIN_NAMES = {"command": "commands", "commands": "command", "input": "path", "patch": "path", "diff": "path"}
 _PATCH_NAME = re.compile(r"(?:patch|diff)(?:e?s|text|content)?$")
+# What a tool may take beside a command. The names are folded.
+_WORDS = ("args", "arguments", "argv")
+_VARIABLES = ("env", "environment", "envvars")
+_FOLDERS = ("workdir", "workingdirectory", "workingdir", "directory", "dir", "dirpath", "cwd")
+
+Command = str | list[str]  # a line, or the words of one command
 
 
-def holds(boundary: "Boundary", name: str, arguments: JsonObject, tool: Tool) -> bool:
-    """Whether the argument `name` is inside `boundary`."""
+def offence(boundary: "Boundary", name: str, arguments: JsonObject, tool: Tool) -> str:
+    """A sentence on the word that puts the argument `name` outside `boundary`. It is empty if all is inside."""
     if tool.kind == "text":
         name = "input"
     elif tool.kind == "builtin" and (name not in arguments or name == "diff"):
         name = _BUILTIN_NAMES.get(name, name)
-    value = arguments.get(name)
-    if boundary.within:
-        is_patch = bool(_PATCH_NAME.search(fold(tool.name if name == "input" else name)))
-        return _paths_hold(boundary, value, is_patch, arguments if tool.kind == "builtin" else {})
-    if boundary.programs:
-        restarts = tool.kind == "builtin" and arguments == {"restart": True}  # Anthropic's bash, running nothing
-        return restarts or _commands_hold(boundary, name, value, arguments)
-    if boundary.hosts:
-        return _each(value, lambda url: hosts.inside(url, boundary.hosts, boundary.excepted))
-    from callmend.policy.boundaries import sql
+    try:
+        _check(boundary, name, arguments, tool)
+    except Concern as concern:
+        return str(concern)
+    return ""
 
-    return _each(value, lambda text: sql.inside(text, boundary.statements, boundary.excepted, boundary.dialect))
+
+def explanation(boundary: "Boundary", name: str, found: str, *, has_secrets: bool) -> str:
+    """What to say of the offence `found`. An approver needs the word, and a model the ways that are open to it."""
+    if has_secrets:
+        return boundary.message or wanted(boundary, name)
+    if boundary.otherwise == "approve" or boundary.effects:
+        return f"{boundary.message} {found}".strip()
+    return boundary.message or wanted(boundary, name)
 
 
 def wanted(boundary: "Boundary", name: str) -> str:
@@ -47,51 +56,114 @@ def wanted(boundary: "Boundary", name: str) -> str:
         what = f"a plain http(s) URL on {', '.join(boundary.hosts)}"
     elif boundary.programs:
         what = f"plain commands (no substitution, variable or file redirect) out of: {', '.join(boundary.programs)}"
+    elif boundary.effects:
+        what = f"commands whose effects stay within {', '.join(boundary.effects.writes.within)}"
     else:
         what = f"SQL with only these statements and no other effect: {', '.join(boundary.statements)}"
     return f"`{name}` is limited to {what}{'; except ' if boundary.excepted else ''}{', '.join(boundary.excepted)}."
 
 
-def _each(value: Json, inside: Callable[[str], bool]) -> bool:
+def _check(boundary: "Boundary", name: str, arguments: JsonObject, tool: Tool) -> None:
+    value = arguments.get(name)
+    if boundary.within:
+        _check_paths(boundary, name, arguments, tool)
+    elif boundary.hosts:
+        for url in _texts(name, value):
+            if not hosts.inside(url, boundary.hosts, boundary.excepted):
+                raise Concern(url, "is not on one of the allowed hosts")
+    elif boundary.statements:
+        from callmend.policy.boundaries import sql
+
+        for text in _texts(name, value):
+            if not sql.inside(text, boundary.statements, boundary.excepted, boundary.dialect):
+                raise Concern("", wanted(boundary, name).removesuffix("."))
+    elif tool.kind == "builtin" and arguments == {"restart": True}:
+        return  # Anthropic's bash, running nothing
+    elif boundary.effects:
+        _check_effects(boundary.effects, name, arguments)
+    else:
+        _check_programs(boundary, name, arguments)
+
+
+def _texts(name: str, value: Json) -> list[str]:
     """An empty list counts as absent: some tools take it to mean everything."""
     items = value if isinstance(value, list) else [value]
-    return bool(items) and all(isinstance(item, str) and inside(item) for item in items)
+    if not items or not all(isinstance(item, str) for item in items):
+        raise Concern(name, "is absent, or is not text")
+    return items
 
 
-def _paths_hold(boundary: "Boundary", value: Json, is_patch: bool, beside: JsonObject) -> bool:
-    def inside(path: str) -> bool:
-        return paths.inside(path, boundary.within, boundary.excepted, boundary.base)
-
-    def path_or_patch(text: str) -> bool:
+def _check_paths(boundary: "Boundary", name: str, arguments: JsonObject, tool: Tool) -> None:
+    value = arguments.get(name)
+    is_patch = bool(_PATCH_NAME.search(fold(tool.name if name == "input" else name)))
+    named = paths.in_headers(str(arguments.get("diff", ""))) if tool.kind == "builtin" else []
+    for text in _texts(name, "." if value in (None, []) else value):
         if "\n" not in text and not text.startswith("*** "):
-            return inside(text)
-        named = paths.in_patch(text) if is_patch or paths.only_a_patch(text) else []
-        return bool(named) and all(map(inside, named))
+            named.append(text)
+        elif (is_patch or paths.only_a_patch(text)) and (patched := paths.in_patch(text)):
+            named += patched
+        else:
+            raise Concern(name, "is neither a path nor a patch that callmend can read")
+    for path in named:
+        if paths.inside(path, boundary.within, boundary.excepted, boundary.base):
+            continue
+        if paths.inside(path, boundary.within, [], boundary.base):
+            pattern = next(p for p in boundary.excepted if not paths.inside(path, boundary.within, [p], boundary.base))
+            raise Concern(path, f"matches the exception `{pattern}`")
+        raise Concern(path, "is outside the allowed folders")
 
-    moved = paths.in_headers(str(beside.get("diff", "")))
-    return _each("." if value in (None, []) else value, path_or_patch) and all(map(inside, moved))
+
+def _check_programs(boundary: "Boundary", name: str, arguments: JsonObject) -> None:
+    from callmend.policy.shell import allowlist
+
+    for key, value in _beside(name, arguments, _VARIABLES):
+        if _sets_variables(value):
+            raise Concern(key, "sets variables")  # the same as a variable prefix
+    for command in _commands(name, arguments):
+        if isinstance(command, str):
+            allowlist.check_line(command, boundary.programs, boundary.excepted)
+        else:
+            allowlist.check_words(command, boundary.programs, boundary.excepted)
 
 
-def _commands_hold(boundary: "Boundary", name: str, value: Json, beside: JsonObject) -> bool:
-    from callmend.policy.boundaries import shell
+def _check_effects(effects: "Effects", name: str, arguments: JsonObject) -> None:
+    from callmend.policy.shell.walk import check_command
 
-    def line(text: str) -> bool:
-        return shell.line_inside(text, boundary.programs, boundary.excepted)
+    variables: dict[str, str] = {}
+    for key, value in _beside(name, arguments, _VARIABLES):
+        if isinstance(value, dict):
+            variables |= {variable: str(text) for variable, text in value.items()}
+        elif _sets_variables(value):
+            raise Concern(key, "sets variables in a way that callmend does not read")
+    folders = [folder for key, value in _beside(name, arguments, _FOLDERS) for folder in _texts(key, value)]
+    for command in _commands(name, arguments):
+        for folder in folders or [""]:
+            check_command(
+                command if isinstance(command, str) else shlex.join(command), effects.limits, folder, variables
+            )
 
-    others = [(fold(key), item) for key, item in beside.items() if key != name and item]
-    if any(key in ("env", "environment", "envvars") and _sets_variables(item) for key, item in others):
-        return False  # the same as a variable prefix
-    for key, words in others:  # a program, with its arguments apart
-        if key in ("args", "arguments", "argv") and isinstance(value, str):
-            if not isinstance(words, str) and not _each(words, lambda _: True):
-                return False
-            value = f"{value} {words if isinstance(words, str) else shlex.join(words)}"
-    if name == "commands" or not isinstance(value, list) or not value or len(str(value[0]).split()) != 1:
-        return _each(value, line)
+
+def _commands(name: str, arguments: JsonObject) -> Iterator[Command]:
+    value = arguments.get(name)
+    for key, words in _beside(name, arguments, _WORDS):  # a program, with its arguments apart
+        if isinstance(value, str):
+            value = f"{value} {words if isinstance(words, str) else shlex.join(_texts(key, words))}"
+    texts = _texts(name, value)
     # A list that starts with one word may be an argv or a list of lines. Unless its name tells, both must hold.
-    argv = _each(value, lambda _: True) and shell.argv_inside(value, boundary.programs, boundary.excepted)
-    return argv and (name in _ARGV_NAMES or _each(value, line))
+    may_be_argv = name != "commands" and isinstance(value, list) and len(texts[0].split()) == 1
+    if may_be_argv:
+        yield texts
+    if not (may_be_argv and name in _ARGV_NAMES):
+        yield from texts
+
+
+def _beside(name: str, arguments: JsonObject, names: tuple[str, ...]) -> list[tuple[str, Json]]:
+    return [(key, value) for key, value in arguments.items() if value and key != name and fold(key) in names]
 
 
 def _sets_variables(value: Json) -> bool:
     return isinstance(value, dict | list) or "=" in str(value)
+
+
+def holds(boundary: "Boundary", name: str, arguments: JsonObject, tool: Tool) -> bool:
+    return not offence(boundary, name, arguments, tool)

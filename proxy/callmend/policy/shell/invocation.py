@@ -1,0 +1,294 @@
+"""One run of one program: what it does with each of its words."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
+
+from callmend.policy.boundaries import paths
+from callmend.policy.shell import folders
+from callmend.policy.shell.concern import EFFECTS, Concern
+from callmend.policy.shell.find import Find
+from callmend.policy.shell.format import Program, Role
+from callmend.policy.shell.knowledge import TextKind, data
+from callmend.policy.shell.limits import Limits
+from callmend.policy.shell.options import TAKES_THE_REST, Arguments, sort_arguments
+from callmend.policy.shell.parser import NAME
+from callmend.policy.shell.state import State
+from callmend.policy.shell.values import DEEP, FOUND, STAR, UNKNOWN, as_folder, is_exact, name_pattern, shown
+
+_ASSIGNMENT = re.compile(rf"({NAME})=(.*)", re.DOTALL)
+_PRINTED = {"names": f"{DEEP}/{FOUND}", "number": "0", "temporary": "/tmp/tmp.0"}
+_PLAIN_WORD = re.compile(r"(?:[\w@^~{}%:+= -]|\b/\b)*")
+
+
+class Shell(Protocol):
+    """The walk that a program is run from."""
+
+    limits: Limits
+    written: dict[str, str]
+
+    def script(self, text: str, state: State, stdin: str | None) -> object: ...
+
+    def program(self, words: list[str], state: State, stdin: str | None) -> str: ...
+
+    def spend(self, work: int) -> None: ...
+
+
+class Invocation:
+    """`stdin` is the text that is piped in, if any."""
+
+    def __init__(self, shell: Shell, state: State, stdin: str | None) -> None:
+        self._shell = shell
+        self._limits = shell.limits
+        self.state = state
+        self._stdin = stdin
+        self._name = ""
+
+    def run(self, words: list[str]) -> str:
+        """Checks the command, and returns what it prints."""
+        file, *rest = words
+        name = self._limits.programs.name_of(file.rpartition("/")[2])
+        if name is None:
+            self._run_unknown(file, rest)
+            return UNKNOWN
+        if "/" in file:
+            self._each(self._limits.list_names, file)
+        self._name = name
+        if rest in (["--version"], ["--help"]):
+            return UNKNOWN
+        if name == "find":
+            return Find(self._described(name), self.check, self._run_other).read(rest)
+        return self._run_known(rest)
+
+    def check(self, role: Role, word: str) -> None:
+        """One word in one role."""
+        limits = self._limits
+        plain = {
+            "list": limits.list_names,
+            "read": limits.read,
+            "write": limits.write,
+            "into": limits.write,
+            "delete": limits.delete,
+            "remove": limits.remove,
+        }
+        if role in plain:
+            self._each(plain[role], word)
+        elif role == "move":
+            self._each(limits.write, as_folder(word))
+        elif role in ("mention", "use"):
+            for piece in limits.possible_paths(word):
+                self._each(limits.read if role == "mention" else limits.write, piece)
+        elif role in EFFECTS:
+            limits.effect(role, f"{self._name} {word}".strip())
+        elif kind := data().texts.get(role):
+            self._check_text(kind, word)
+        else:
+            self._check_other(role, word)
+
+    def enter(self, word: str) -> None:
+        """Programs work on the folder that they are in, and some shells stay there for the next call."""
+        self._each(self._limits.write, word)
+        self.state = replace(self.state, folders=frozenset(self.resolved(word)))
+
+    def export(self, name: str, value: str) -> None:
+        self.assign(name, value)
+        self.check("mention", value)
+        self.state = self.state.setting(name, value, export=True)
+
+    def assign(self, name: str, value: str) -> None:
+        variables = data().variables
+        if variables.guarded_names.match(name):
+            self._limits.effect("unknown", f"{name}=")
+        if name in variables.plain or name in self.state.exported:
+            self.check("mention", value)
+        self._shell.spend(len(self.state.variables))
+        self.state = self.state.setting(name, value)
+
+    def resolved(self, word: str) -> list[str]:
+        return [folders.resolve(word, folder) for folder in sorted(self.state.folders)]
+
+    # Programs
+
+    def _described(self, name: str) -> Program:
+        program = self._limits.programs.get(name)
+        assert program is not None
+        return program
+
+    def _run_known(self, words: list[str]) -> str:
+        programs = self._limits.programs
+        has_subcommands = programs.has_subcommands(self._name)
+        arguments = sort_arguments(self._name, self._described(self._name), words, has_subcommands=has_subcommands)
+        for role, value in arguments.values:
+            self.check(role, value)
+        operands = arguments.operands
+        if has_subcommands and operands and programs.get(f"{self._name} {operands[0]}"):
+            self._name += f" {operands[0]}"
+            return self._run_known(operands[1:])
+        program = arguments.program
+        if effect := program.effect or (None if operands else program.bare):
+            self._limits.effect(effect, " ".join([self._name, *operands[: int(has_subcommands)]]))
+        if program.input and not arguments.first_is_replaced and operands[:1] in ([], ["-"]):
+            self._check_input(program.input)
+            operands[:1] = []
+            arguments.program = program.model_copy(update={"operands": ["use"]})
+        if self._name == "xargs":
+            return self._run_xargs(arguments)
+        return self._check_operands(arguments)
+
+    def _check_operands(self, arguments: Arguments) -> str:
+        roles = arguments.roles()
+        operands = arguments.operands
+        if arguments.program.last and len(operands) > 1:
+            *operands, target = operands
+            self._check_target(arguments.program.last, target, operands, roles[-1])
+        for index, word in enumerate(operands):
+            role = roles[min(index, len(roles) - 1)]
+            if role in TAKES_THE_REST:
+                return self._run_rest(role, operands[index:], arguments.program)
+            # A wildcard may stand for several operands.
+            for possible in [role] if is_exact(word) else dict.fromkeys([role, *roles[index:]]):
+                self.check(possible, word)
+        return self._output(arguments)
+
+    def _check_target(self, role: Role, target: str, sources: list[str], role_of_sources: Role) -> None:
+        self.check(role, target)
+        if role != "into":
+            return
+        leaves_project = not all(folders.contains(self._limits.project, path) for path in self.resolved(target))
+        for source in sources:
+            name = as_folder(source.rstrip("/").rpartition("/")[2])
+            self.check("write", posixpath.join(target, name).removesuffix("/.."))
+            if role_of_sources == "move" and leaves_project:
+                self.check("remove", source)
+
+    def _run_rest(self, role: Role, words: list[str], program: Program) -> str:
+        if role == "shell":
+            self._shell.script(words[0], self.state.of_child(words[1:]), self._stdin)
+        elif role == "script":
+            self._run_file(words[0], words[1:], program.input)
+        else:
+            while words and (found := _ASSIGNMENT.fullmatch(words[0])):
+                self.export(found[1], found[2])
+                words = words[1:]
+            if words:
+                return self._run_other(words, self._stdin)
+            self._limits.effect(program.bare or "unknown", self._name)
+        return UNKNOWN
+
+    def _run_other(self, words: list[str], stdin: str | None = None) -> str:
+        return self._shell.program(words, self.state, stdin)
+
+    def _run_xargs(self, arguments: Arguments) -> str:
+        stdin = UNKNOWN if self._stdin is None or re.search(r"""['"\\]""", self._stdin) else self._stdin
+        items = stdin.replace(UNKNOWN, f"{UNKNOWN} {UNKNOWN}").split()
+        command = arguments.operands or ["echo"]
+        if "-I" not in arguments.options:
+            self._run_other(command + items)
+        markers = [value for role, value in arguments.values if not value.isdigit()]
+        for item in items:  # it may also run the command once for each
+            self._run_other([word.replace(markers[-1], item) for word in command] if markers else [*command, item])
+        return UNKNOWN
+
+    def _run_unknown(self, file: str, words: list[str]) -> None:
+        """A file of the project is its own code. Any other program could do anything."""
+        if "/" in file and not any(data().installed.search(path) for path in self.resolved(file)):
+            self._run_file(file, words, None)
+            return
+        if "unknown" not in self._limits.allowed:
+            raise Concern(file, "is a program that callmend does not know")
+        for word in words:
+            self.check("use", word)
+
+    def _run_file(self, file: str, words: list[str], language: Role | None) -> None:
+        if not all(map(self._limits.writes.covers, self.resolved(file))):
+            raise Concern(file, "is a program from outside the project")
+        self.check("read", file)
+        if any(data().installed.search(path) for path in self.resolved(file)):
+            self._run_other([file, *words], self._stdin)
+            return
+        self.check("task", file.rpartition("/")[2])
+        for word in words:
+            self.check("task", word)
+            self.check("use", re.sub(r"^-[A-Za-z](?=[/~.])", "", word))
+        for path in self.resolved(file):
+            if (text := self._shell.written.get(path)) is not None:
+                self._check_code(language or _language_of(text), text, [file, *words])
+
+    def _check_input(self, role: Role) -> None:
+        if self._stdin is None:
+            raise Concern(self._name, "would run whatever is typed into it later")
+        self._check_code(role, self._stdin, [self._name])
+
+    def _check_code(self, role: Role, text: str, words: list[str]) -> None:
+        if UNKNOWN in text:
+            raise Concern(words[0], "would run code that callmend cannot see")
+        if role == "shell":
+            self._shell.script(text, self.state.of_child(words), None)
+        else:
+            self.check(role, text)
+
+    def _output(self, arguments: Arguments) -> str:
+        program = arguments.program
+        operands = arguments.operands
+        if any(program.roles.get(option) != "flag" for option in arguments.options):
+            return UNKNOWN
+        match program.prints:
+            case "arguments" if not re.search(r"^-|\\", " ".join(operands)):
+                return " ".join(operands) + "\n"
+            case "input" if len(operands) < len(arguments.roles()) and self._stdin is not None:
+                return self._stdin
+            case "folder":
+                return self.state.only_folder()
+            case "project":
+                return self._limits.project
+            case "word" if all(map(_PLAIN_WORD.fullmatch, operands)):
+                return STAR
+            case "names" if not any(word.startswith(("/", "..")) for word in operands):
+                return _PRINTED["names"]
+            case "number" | "temporary":
+                return _PRINTED[program.prints]
+        return UNKNOWN
+
+    # Words
+
+    def _each(self, check: Callable[[str, str], None], word: str) -> None:
+        self._shell.spend((100 if is_exact(word) else 1000) * len(self.state.folders))
+        for path in self.resolved(word):
+            check(path, word or ".")
+
+    def _check_text(self, kind: TextKind, value: str) -> None:
+        if UNKNOWN in value:
+            raise Concern(self._name, "is given text that callmend cannot work out")
+        text = shown(value)
+        if (offence := kind.offence(text)) is not None:
+            self._limits.effect(kind.effect, f"{self._name} {offence.strip()}".strip())
+        for found in set(kind.paths.findall(text)) if kind.paths else ():
+            self.check("use", found.replace("*", STAR))
+
+    def _check_other(self, role: Role, word: str) -> None:
+        if role == "cd":
+            self.enter(word)
+        elif role == "glob" and not word.startswith("!"):
+            for pattern in _without_choices(word):
+                self.check("read", "/".join(map(name_pattern, pattern.lstrip("/").split("/"))).replace(f"{FOUND}/", ""))
+        elif role == "patch":
+            for path in paths.in_patch(word) or [UNKNOWN]:
+                self.check("write", path)
+        elif role in TAKES_THE_REST:
+            self._run_rest(role, [word], Program())
+
+
+def _without_choices(pattern: str) -> list[str]:
+    """`*.{ts,js}` is `*.ts` and `*.js`."""
+    if found := re.fullmatch(r"([^{}]*)\{([^{}]*)\}([^{}]*)", pattern):
+        return [found[1] + choice + found[3] for choice in found[2].split(",")]
+    return [pattern]
+
+
+def _language_of(text: str) -> Role:
+    first_line = text.partition("\n")[0]
+    if not first_line.startswith("#!") or re.search(r"\b(ba|z|da)?sh\b", first_line):
+        return "shell"
+    return "python" if "python" in first_line else "unknown"
