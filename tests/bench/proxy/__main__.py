@@ -1,4 +1,4 @@
-"""Measures callmend, with a policy, metrics and audit, beside the LiteLLM proxy and a bare pass-through.
+"""Measures callmend, with a policy, metrics and audit, beside the LiteLLM proxy, SMG and a bare pass-through.
 
 It runs on Linux, against a model on loopback. The exit status is 1 if a target is missed or an answer is wrong.
 """
@@ -10,11 +10,11 @@ import sys
 import aiohttp
 import uvloop
 
-from tests.bench.proxy import cost, footprint, limits, scaling, servers, sizing, soak
+from tests.bench.proxy import cost, footprint, gateway, limits, scaling, servers, sizing, soak
 from tests.bench.proxy.bench import Bench
 from tests.bench.proxy.upstream import Upstream
 
-PARTS = {part.__name__.rpartition(".")[2]: part for part in (cost, footprint, scaling, soak, limits, sizing)}
+PARTS = {part.__name__.rpartition(".")[2]: part for part in (cost, gateway, footprint, scaling, soak, limits, sizing)}
 
 
 def options():
@@ -50,6 +50,8 @@ def main():
     given = options()
     if "cost" in given.parts and not given.no_litellm:
         servers.install_litellm()
+    if "gateway" in given.parts:
+        servers.install_smg()
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # an open stream takes two sockets here too
     if missed := uvloop.run(measure(given)):

@@ -12,13 +12,13 @@ from tests.bench.proxy.upstream import recording
 from tests.bench.proxy.workloads import ARGUMENTS, PLAIN, request, stream, tools, workload
 from tests.support.replies import Says, calls
 
-_KNOWN = "denied-once"  # so each of this user's histories is searched for what to put back
+KNOWN = "denied-once"  # so each of this user's histories is searched for what to put back
 
 # The workload, requests a round, and how many times callmend's CPU the LiteLLM proxy must take.
 CASES = {
     "6 KB, 10 tools": (workload(), 1000, 15),
     "200 KB, 40 tools": (workload(body=request(PLAIN, 200_000, tools(40))), 500, 12),
-    "200 KB, a user with memory": (replace(workload(body=request(PLAIN, 200_000, tools(40))), user=_KNOWN), 500, None),
+    "200 KB, a user with memory": (replace(workload(body=request(PLAIN, 200_000, tools(40))), user=KNOWN), 500, None),
     "200 chunks at once": (stream(), 200, 15),
     "200 chunks, 1 ms apart": (stream(gap=0.001), 50, 7),
 }
@@ -28,10 +28,10 @@ async def run(bench):
     starters = {"bare": servers.bare, "callmend": servers.callmend}
     starters |= {"LiteLLM": servers.litellm} if bench.with_litellm else {}
     async with AsyncExitStack() as stack:
-        stack.enter_context(_on_one_core())
+        stack.enter_context(on_one_core())
         running = {name: await stack.enter_async_context(start(bench.upstream.url)) for name, start in starters.items()}
         idle = {name: server.megabytes() for name, server in running.items()}
-        await _deny_once(bench, running["callmend"])
+        await deny_once(bench, running["callmend"])
         sent = 1 + sum([await _compare(bench, running, name, *case) for name, case in bench.chosen(CASES)])
         await bench.confirm_counted(running["callmend"], sent)
         row("memory", "idle MB", "loaded MB")
@@ -39,10 +39,10 @@ async def run(bench):
             row(f"  {name}", f"{idle[name]:.0f}", f"{server.megabytes():.0f}")
 
 
-async def _deny_once(bench, server):
+async def deny_once(bench, server):
     denied, sorry = calls("search_orders", ARGUMENTS | {"status": "archived"}), Says("I may not.")
     replies = iter([recording(PLAIN, denied), recording(PLAIN, sorry)])
-    await bench.send(server.url, replace(workload(says=sorry), answer=lambda _: next(replies), asks=2, user=_KNOWN), 1)
+    await bench.send(server.url, replace(workload(says=sorry), answer=lambda _: next(replies), asks=2, user=KNOWN), 1)
 
 
 async def _compare(bench, running, title, load, count, times):
@@ -72,7 +72,7 @@ def _percentile(values, percent):
 
 
 @contextmanager
-def _on_one_core():
+def on_one_core():
     """The proxies inherit it."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})

@@ -21,6 +21,8 @@ from tests.support.proxy import ADMIN_TOKEN, CALLMEND
 ROOT = Path(__file__).parents[3]
 LITELLM_VERSION = "1.108.22"  # the latest whose `proxy` extra could be installed
 LITELLM_VENV = ROOT / ".venv-litellm"
+SMG_VERSION = "1.13.0"
+SMG_VENV = ROOT / ".venv-smg"
 KEY = f"sk-{secrets.token_hex(32)}"  # both proxies check it
 _START_SECONDS = 180
 _AUDIT_SECONDS = 0.3  # callmend writes its audit entries four times a second
@@ -53,7 +55,8 @@ def callmend(upstream, store=None, policy="policy.yaml", **limits):
         files = ["--policy", Path(__file__).with_name(policy), "--config", folder / "config.yaml"]
         return [CALLMEND, "serve", "--upstream", upstream, "--port", port, "--store", store or folder / "db", *files]
 
-    return _running(command, {"KEY": KEY, "CALLMEND_ADMIN_TOKEN": ADMIN_TOKEN}, "/healthz")
+    env = {"KEY": KEY, "CALLMEND_ADMIN_TOKEN": ADMIN_TOKEN, "PYTHONPATH": str(ROOT / "proxy")}  # this very checkout
+    return _running(command, env, "/healthz")
 
 
 def bare(upstream):
@@ -76,20 +79,44 @@ def litellm(upstream):
     return _running(command, env, "/health/liveliness")
 
 
+def smg(upstream):
+    """A gateway in Rust that checks no call. It keeps no history, and listens only on loopback."""
+
+    def command(_, port):
+        backend = ["--backend", "openai", "--worker-urls", upstream.removesuffix("/v1"), "--disable-health-check"]
+        listening = ["--host", "127.0.0.1", "--port", port]
+        metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", _free_port()]
+        return [SMG_VENV / "bin/smg", "launch", *backend, "--history-backend", "none", *listening, *metrics]
+
+    return _running(command, {}, "/readiness")
+
+
 def install_litellm():
-    installed = LITELLM_VENV / f".has-{LITELLM_VERSION}"
+    _install(LITELLM_VENV, "litellm[proxy]", LITELLM_VERSION)
+
+
+def install_smg():
+    _install(SMG_VENV, "smg", SMG_VERSION)
+
+
+def _install(venv, package, version):
+    installed = venv / f".has-{version}"
     if not installed.exists():
-        print(f"Installing the LiteLLM proxy in {LITELLM_VENV.name} ...", flush=True)
-        subprocess.run([sys.executable, "-m", "venv", LITELLM_VENV], check=True)
-        subprocess.run([LITELLM_VENV / "bin/pip", "install", "-q", f"litellm[proxy]=={LITELLM_VERSION}"], check=True)
+        print(f"Installing {package} in {venv.name} ...", flush=True)
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "-q", f"{package}=={version}"], check=True)
         installed.touch()
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 @asynccontextmanager
 async def _running(command, env, health=None):
     """With none of the user's variables, which could name a database or an HTTP proxy, or turn off bytecode files."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = _free_port()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         words, started = list(map(str, command(Path(folder), port))), time.monotonic()
         process = psutil.Popen(words, cwd=ROOT, env=env | {"PATH": os.defpath}, stdout=log, stderr=log)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from tests.support.replies import EVENTS, WHOLE, encoded, sse
 
+_MODELS = b'{"object": "list", "data": [{"id": "scripted", "object": "model"}]}'
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -46,6 +48,9 @@ class Upstream:
         with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
+                if head.startswith(b"GET /v1/models "):  # SMG routes by this list
+                    writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(_MODELS), _MODELS))
+                    continue
                 if not head.startswith(b"POST"):  # LiteLLM asks about the model when it starts
                     writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
                     continue

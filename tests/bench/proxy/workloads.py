@@ -90,7 +90,7 @@ def workload(route=PLAIN, body=None, says=None, expected=None, gap=0):
     return Workload(route, body or request(route), lambda _: played, expected or says)
 
 
-def stream(chunks=200, gap=0, api="chat"):
+def stream(chunks=200, gap=0, api="chat", body=None):
     """Text and then a call, seven characters a chunk. On Chat Completions, 20 chunks are not text."""
     says = calls("search_orders", ARGUMENTS, text=text(7 * (chunks - 20)))
-    return workload(Route(api, True), says=says, gap=gap)
+    return workload(Route(api, True), body, says=says, gap=gap)
