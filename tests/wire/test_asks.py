@@ -182,12 +182,12 @@ def test_a_reply_can_be_answered_after_a_question_that_stood_in_its_place(start,
     assert (model.requests[2].history[0], model.requests[2].results) == (user(), [INVALID.envelope()])
 
 
-@pytest.mark.parametrize("after", [""])
+@pytest.mark.parametrize("after", ["", "\n\nThat is  how it looks. <b>\n"])
 def test_a_call_that_was_only_shown_goes_on_byte_for_byte(start, model, after):
     written = f"Like this:\n{IN_TEXT}{after}"
     model.play(Says(written))
     talk = start()
-    assert talk.ask().written == written
+    assert (talk.ask().doubtful, talk.reply.written) == (True, written)
     assert talk.exchange.keep_as_text().calls == []
     again = start()
     assert again.resume(talk.exchange.snapshot()).calls == []

@@ -216,7 +216,9 @@ class Exchange:
         size = 0
         async for chunk in incoming.chunks():
             chunks.append(chunk)
-            size = self._within_limit(size + len(chunk))
+            size += len(chunk)
+            if size > self._max_reply:
+                raise self._too_large()
         self.waited += time.monotonic() - started
         return b"".join(chunks)
 
@@ -234,34 +236,35 @@ class Exchange:
         decoder = Decoder()
         size = 0
         working = 0.0
+        is_for_the_client = self._streamed and codec is self._codec
         await self.flush()
         started = time.monotonic()
         try:
             async for chunk in incoming.chunks():
                 arrived = time.monotonic()
-                size = self._within_limit(size + len(chunk))
-                for name, data in decoder.feed(chunk):
-                    if not stream.ended:
-                        stream.feed(name, data)
+                size += len(chunk)
+                if size > self._max_reply:
+                    raise self._too_large()
+                stream.feed(decoder.feed(chunk))
                 working += time.monotonic() - arrived
                 if stream.out:
-                    await self.flush()
+                    data = b"".join(stream.out)
+                    stream.out.clear()
+                    if is_for_the_client:
+                        await self._client.write(data)
                 if stream.ended:
                     await incoming.drain()
                     break
             else:
-                for name, data in decoder.finish():
-                    stream.feed(name, data)
+                stream.feed(decoder.finish())
         finally:
             self.waited += time.monotonic() - started - working
         if size > _INLINE_BYTES:
             return await asyncio.to_thread(codec.read, stream.whole())
         return codec.read(stream.whole())
 
-    def _within_limit(self, size: int) -> int:
-        if size > self._max_reply:
-            raise over_limit(f"is larger than the limit of {self._max_reply:,} bytes", "reply_too_large")
-        return size
+    def _too_large(self) -> ApiError:
+        return over_limit(f"is larger than the limit of {self._max_reply:,} bytes", "reply_too_large")
 
 
 def _parsed(body: bytes) -> Json:

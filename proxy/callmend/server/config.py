@@ -132,6 +132,8 @@ class Config(_Section):
     limits: Limits = Limits()
     hosts: Patterns = []
     pass_routes: list[Literal["assistants", "containers", "fine_tuning", "organization", "skills", "vaults"]] = []
+    hosted_items: Patterns = []
+    usage: Literal["context", "total"] = "context"
 
     @model_validator(mode="after")
     def _keys_differ(self) -> Self:

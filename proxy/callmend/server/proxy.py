@@ -17,6 +17,7 @@ from callmend.server.routes import Route, find_route
 from callmend.server.runtime import Runtime
 from callmend.upstream import Outgoing, Upstream
 from callmend.wire.errors import ApiError
+from callmend.wire.request import WireSettings
 from callmend.wire.shape import member, string
 
 log = logging.getLogger("callmend")
@@ -83,6 +84,7 @@ class Visit:
         assert route.codec is not None
         runtime = self._runtime
         request = route.codec.request_type(body)
+        request.settings = WireSettings(runtime.config.usage == "total", runtime.config.hosted_items)
         codec = route.codec(request)
         context = Context(
             request=f"req_{secrets.token_hex(8)}",

@@ -91,7 +91,9 @@ class Codec(ABC, Generic[R, S]):
         constraints = self.request.constraints
         offer = self.request.offer
         ask = self.asked.ask
-        if not offer.shown or constraints.allowed == frozenset() or constraints.json_output:
+        if not offer.shown or not offer.rulebook.toolbox.reads_text:
+            return None
+        if constraints.allowed == frozenset() or constraints.json_output:
             return None
         if ask.question or ask.schema or not ask.tools:
             return None

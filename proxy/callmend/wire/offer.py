@@ -1,14 +1,16 @@
 """A request's tools, bound to the policy. Clients send the same tools again and again, so this is done once."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
 from callmend.policy.judging.rulebook import Rulebook
+from callmend.schema import SchemaError
+from callmend.schema.contract import compile_contract
 from callmend.wire.errors import bad_request
-from callmend.wire.shape import string
+from callmend.wire.shape import objects_in, string
 
 MAX_TOOLS = 10_000
 _CACHED_OFFERS = 256
@@ -24,15 +26,27 @@ class Declared:
     schema_field: str = ""
     namespace: str = ""
 
-    def show(self, tool: Tool) -> bool:
-        """Rewrites the native object to declare `tool`. Returns whether that changed it."""
+    def show(self, tool: Tool, hidden: Collection[str]) -> bool:
+        """Rewrites the native object to declare `tool`, without its `hidden` arguments. True if it changed."""
         changes: JsonObject = {}
         if self.schema_field and tool.schema != self.tool.schema:
             changes[self.schema_field] = tool.schema
+            if "input_examples" in self.native:
+                changes["input_examples"] = _fitting(objects_in(self.native["input_examples"]), tool, hidden)
         if self.tool.kind != "builtin" and tool.description != self.tool.description:
             changes["description"] = tool.description
         self.native.update(changes)
         return bool(changes)
+
+
+def _fitting(examples: list[JsonObject], tool: Tool, hidden: Collection[str]) -> list[JsonObject]:
+    """Anthropic refuses an example that breaks the schema, and one with an injected argument would give that away."""
+    try:
+        accepts = compile_contract([tool.schema]).node.accepts
+    except SchemaError:
+        return []
+    shown = ({key: value for key, value in each.items() if key not in hidden} for each in examples)
+    return [example for example in shown if accepts(example)]
 
 
 def declared(native: Json, schema_field: str = "", namespace: str = "") -> Declared:
@@ -72,9 +86,10 @@ class Offers:
 
     def get(self, key: Hashable) -> Offer | None:
         found = self._offers.get(key)
-        if found:
-            self._offers.move_to_end(key)
-        return found[0] if found else None
+        if found is None:
+            return None
+        self._offers.move_to_end(key)
+        return found[0]
 
     def put(self, key: Hashable, offer: Offer, size: int) -> None:
         if key not in self._offers:

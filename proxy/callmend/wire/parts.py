@@ -97,6 +97,19 @@ class PartStream(Stream):
             self.reveal(part)
             self.forward_text(part, number, shown, event if shown == piece else None)
 
+    def pass_flowing_text(self, piece: str, event: bytes) -> None:
+        """`pass_text` for the open text of a part that the client has. `event` is the frame that carries `piece`."""
+        assert self._open_text is not None
+        part, number = self._open_text
+        shown = part.texts[number].feed(piece, self._filter)
+        if shown == piece:
+            self.send_frame(event)
+        elif shown:
+            self.forward_text(part, number, shown, None)
+
+    def send_frame(self, event: bytes) -> None:
+        self.out.append(event)
+
     def settle(self, whole: JsonObject, placed: Placed) -> None:
         """Sends the rest of the attempt, as it finally stands."""
         self.start(whole)
@@ -192,7 +205,7 @@ class PartCodec(Codec[R, P]):
         for place, native in enumerate(attempt.written):
             if self.kind(native) == "text":
                 attempt.parts[place] = self.cleaned(native, clean, native is attempt.written[-1])
-        attempt.doubtful = bool(attempt.found) and getattr(scanner, "doubtful", False)
+        attempt.doubtful = bool(attempt.found) and scanner.doubtful
 
     def text(self, parts: Sequence[JsonObject | None]) -> str:
         texts = [part for part in parts if part is not None and self.kind(part) == "text"]

@@ -30,7 +30,7 @@ class WireSettings:
     """What the server's configuration says about the APIs."""
 
     total_usage: bool = False
-    hosted_items: frozenset[str] = frozenset()  # further types of output that the provider has run itself
+    hosted_items: Sequence[str] = ()  # further types of output that the provider has run itself
 
 
 class Request(ABC):
@@ -143,7 +143,7 @@ class Request(ABC):
         declared = {found.tool.name: found for found in everything}
         shown = {tool.name: tool for tool in rulebook.shown}
         added = [self.definition(tool) for name, tool in shown.items() if name not in declared]
-        changed = [found.show(shown[found.tool.name]) for found in own]
+        changed = [found.show(shown[found.tool.name], rulebook.hidden.get(found.tool.name, ())) for found in own]
         changes: JsonObject = {}
         if added or any(changed):
             changes[self.tools_field] = msgspec.Raw(dumps(rewritten + added))
@@ -155,8 +155,10 @@ class Request(ABC):
         self.changes |= offer.changes
         for definition in self.late_tools:
             for found in self.declares(definition):
-                latest, shown = offer.declared[found.tool.name].tool, offer.shown[found.tool.name]
-                self.history.changed |= shown is not latest and found.show(shown)
+                name = found.tool.name
+                rewritten = offer.shown[name] is not offer.declared[name].tool
+                if rewritten and found.show(offer.shown[name], offer.rulebook.hidden.get(name, ())):
+                    self.history.changed = True
         self.constraints = self.read_constraints()
         if self.removed:
             allowed = self.constraints.allowed

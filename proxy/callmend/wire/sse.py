@@ -13,30 +13,37 @@ class Decoder:
         self._data: list[bytes] = []
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
-        # A carriage return at the very end may be half of a line ending.
-        cut = len(chunk) if chunk.endswith(b"\n") else max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
-        lines, rest = chunk[:cut], chunk[cut:]
-        if lines and self._unfinished:
-            lines, self._unfinished = b"".join([*self._unfinished, lines]), []
-        if rest:
-            self._unfinished.append(rest)
-        if self._mark and lines:
-            lines, self._mark = lines.removeprefix(self._mark), b""
+        if self._unfinished or self._mark or not chunk.endswith(b"\n"):
+            chunk = self._whole_lines(chunk)
         events = []
-        for line in lines.splitlines():
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].strip())
-            elif not line:
+        for line in chunk.splitlines():
+            if not line:
                 # Between JSON tokens a space does for a line break, and it keeps the event on one line.
                 if data := b" ".join(self._data):
                     events.append((self._name, data))
-                self._name, self._data = b"", []
-            elif line.startswith(b"event:"):
+                self._name = b""
+                self._data = []
+            elif line[:5] == b"data:":
+                self._data.append(line[5:].strip())
+            elif line[:6] == b"event:":
                 self._name = line[6:].strip()
-            elif line.startswith(b"error:"):  # not in the standard, but llama.cpp reports errors so
+            elif line[:6] == b"error:":  # not in the standard, but llama.cpp reports errors so
                 self._name = b"error"
                 self._data.append(line[6:].strip())
         return events
+
+    def _whole_lines(self, chunk: bytes) -> bytes:
+        """The lines that `chunk` completes. What comes after them is kept for the next chunk."""
+        # A carriage return at the very end may be half of a line ending.
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+        lines = b""
+        if end:
+            lines = b"".join([*self._unfinished, chunk[:end]]).removeprefix(self._mark)
+            self._unfinished = []
+            self._mark = b""
+        if end < len(chunk):
+            self._unfinished.append(chunk[end:])
+        return lines
 
     def finish(self) -> list[tuple[bytes, bytes]]:
         """A last event that lacks its blank line."""

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
+
 from callmend.jsontext import JsonObject, dumps, loads
 from callmend.wire.errors import ApiError, bad_upstream, reported
 from callmend.wire.shape import an_object
@@ -25,15 +27,31 @@ class Event(NamedTuple):
         return self.raw or dumps(self.value)
 
 
+class Exact(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The type of an event that is only one more piece of text, as nearly all are.
+
+    It takes no field that is not listed, at any depth and however often a key is repeated. So an event that decodes
+    cannot carry a call unseen, and may go on as its own bytes. Any other event is read in full.
+    """
+
+
 class Stream(ABC):
     def __init__(self, new_filter: Callable[[], TextFilter]) -> None:
         self.out: list[bytes] = []
         self.ended = False  # the upstream has sent its last event of this attempt
         self._new_filter = new_filter
 
-    def feed(self, name: bytes, data: bytes) -> None:
-        if name == b"error":
-            raise _error_in(data)
+    def feed(self, events: list[tuple[bytes, bytes]]) -> None:
+        """Takes the name and data of each event, up to the one that ends the attempt."""
+        for name, data in events:
+            if self.ended:
+                return
+            if name == b"error":
+                raise _error_in(data)
+            if not self.take_piece(data):
+                self._take_whole(name, data)
+
+    def _take_whole(self, name: bytes, data: bytes) -> None:
         if data == b"[DONE]":
             self.ended = True
             return
@@ -46,6 +64,10 @@ class Stream(ABC):
     def begin(self) -> None:
         """Starts an attempt."""
         self.ended = False
+
+    @abstractmethod
+    def take_piece(self, data: bytes) -> bool:
+        """Does what `take` would, faster, if the event only continues what is flowing. Otherwise returns False."""
 
     @abstractmethod
     def take(self, event: Event, name: bytes) -> None:

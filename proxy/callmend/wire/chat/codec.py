@@ -132,7 +132,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         if text and (scanner := self.new_scanner()):
             start = scanner.feed(text)
             rest, attempt.found = scanner.close(beside_calls=bool(attempt.calls))
-            attempt.doubtful = bool(attempt.found) and getattr(scanner, "doubtful", False)
+            attempt.doubtful = bool(attempt.found) and scanner.doubtful
             attempt.parts = self.with_text(attempt.parts, start + rest)
 
     def text(self, parts: Sequence[JsonObject | None]) -> str:

@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from callmend.jsontext import Json, JsonObject
+from msgspec import UNSET
+
+from callmend.jsontext import Json, JsonObject, dumps
 from callmend.wire.chat.assembly import Calls, merged
+from callmend.wire.chat.pieces import decode_call_piece, decode_text_piece
 from callmend.wire.chat.request import MAX_CHOICES
 from callmend.wire.errors import ApiError, bad_upstream, cut_short, reported
 from callmend.wire.shape import an_object, is_blank, objects, string
@@ -65,6 +68,37 @@ class ChatStream(Stream):
         self._usage: Json = None
         self._own_identity: JsonObject = {}  # of this attempt; the client's stream keeps that of the first
 
+    def take_piece(self, data: bytes) -> bool:
+        incoming = self._incoming.get(0)
+        if incoming is None or self.only or not (self._own_identity and self._outgoing[0].has_role):
+            return False
+        try:
+            chunk = decode_text_piece(data)
+        except ValueError:
+            return _take_call_piece(data, incoming.calls)
+        delta = chunk.choices[0].delta
+        text = delta.content
+        is_changed = False
+        if delta.reasoning_content or delta.reasoning:
+            if text:
+                return False
+            for key in ("reasoning_content", "reasoning"):
+                if isinstance(thought := getattr(delta, key), str):
+                    incoming.others.setdefault(key, []).append(thought)
+        elif text and incoming.wrote:
+            delta.content = incoming.text.feed(text, incoming.filter)
+            if not delta.content:
+                return True
+            is_changed = delta.content != text
+        else:
+            return False
+        if is_changed or delta.role or chunk.id != self._identity["id"]:
+            delta.role = UNSET
+            chunk.id = self._identity["id"]
+            data = dumps(chunk)
+        self.out.append(b"data: %s\n\n" % data)
+        return True
+
     def take(self, event: Event, name: bytes) -> None:
         chunk = event.value
         if chunk.get("error"):
@@ -72,7 +106,8 @@ class ChatStream(Stream):
         if not self._own_identity and chunk.get("id"):
             self._own_identity = {key: chunk[key] for key in _IDENTITY if chunk.get(key)}
             self.identify(chunk)
-        choices, usage = objects(chunk.get("choices"), "a choice"), chunk.get("usage")
+        choices = objects(chunk.get("choices"), "a choice")
+        usage = chunk.get("usage")
         kept = [shown for choice in choices if (shown := self._choice(choice, event)) is not None]
         if usage:
             self._usage = usage
@@ -89,7 +124,8 @@ class ChatStream(Stream):
 
     def _choice(self, choice: JsonObject, event: Event) -> JsonObject | None:
         """What the client may see of one choice now."""
-        index, finish = choice.get("index") or 0, choice.get("finish_reason")
+        index = choice.get("index") or 0
+        finish = choice.get("finish_reason")
         if type(index) is not int or not 0 <= index < MAX_CHOICES:
             raise bad_upstream(f"sent a choice whose index is not a number below {MAX_CHOICES}")
         if finish or "error" in choice:
@@ -106,7 +142,8 @@ class ChatStream(Stream):
             # Some gateways put `stop` on every chunk, also after the one that said why the reply really ended.
             if finish != "stop" or not incoming.ending["finish_reason"]:
                 incoming.ending = {key: choice[key] for key in _REASONS if key in choice}
-            incoming.finished_by, shown = (event, shown), shown | {"finish_reason": None}
+            incoming.finished_by = event, shown
+            shown = shown | {"finish_reason": None}
         if kept == delta and not finish:
             return shown
         return shown | {"delta": kept} if any(kept.values()) or choice.get("logprobs") else None
@@ -224,6 +261,15 @@ class ChatStream(Stream):
 
     def _chunk(self, choices: list[JsonObject]) -> JsonObject:
         return self._identity | {"choices": choices}
+
+
+def _take_call_piece(data: bytes, calls: Calls) -> bool:
+    try:
+        [piece] = decode_call_piece(data).choices[0].delta.tool_calls
+    except ValueError:
+        return False
+    calls.add({"index": piece.index, "function": {"arguments": piece.function.arguments}})
+    return True
 
 
 def reasons(choice: JsonObject) -> list[str]:

@@ -1,13 +1,16 @@
 """A Messages stream: one start, one stop and gapless blocks, however many attempts it takes."""
 
 from collections.abc import Callable, Collection
+from typing import Literal
+
+import msgspec
 
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.wire.errors import ApiError, bad_upstream, cut_short, unknown_type
 from callmend.wire.parts import Kind, Part, PartStream
 from callmend.wire.shape import an_object, objects, parsed_object, string
 from callmend.wire.sse import frame
-from callmend.wire.stream import Event, error_event
+from callmend.wire.stream import Event, Exact, error_event
 from callmend.wire.text import TextFilter
 
 LEFT_OUT = "incomplete_tool_use"  # in `incomplete_content`: a call that the reply stopped in
@@ -20,6 +23,20 @@ _KINDS: dict[str, Kind] = {
 }
 HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 _DELTAS = {"text": "text_delta", "thinking": "thinking_delta", "signature": "signature_delta"}
+
+
+class _TextDelta(Exact):
+    type: Literal["text_delta"]
+    text: str
+
+
+class _TextPiece(Exact):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _TextDelta
+
+
+_decode_piece = msgspec.json.Decoder(_TextPiece).decode
 
 
 def kind_of(block: JsonObject, hosted_items: Collection[str]) -> Kind:
@@ -46,6 +63,22 @@ class MessagesStream(PartStream):
         self._stop: Event | None = None
         self._left_out: list[JsonObject] = []
         self._replayed = 0  # characters at the start of a resumed reply that the client has had before
+
+    def take_piece(self, data: bytes) -> bool:
+        if self._open_text is None or self._replayed:
+            return False
+        try:
+            event = _decode_piece(data)
+        except ValueError:
+            return False
+        part = self._open_text[0]
+        if self._by_index.get(event.index) is not part or part.index is None or not event.delta.text:
+            return False
+        if event.index != part.index:
+            event.index = part.index
+            data = dumps(event)
+        self.pass_flowing_text(event.delta.text, b"event: content_block_delta\ndata: %s\n\n" % data)
+        return True
 
     def take(self, event: Event, name: bytes) -> None:
         value = event.value

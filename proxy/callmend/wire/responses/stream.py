@@ -1,20 +1,37 @@
 """A Responses stream: one response id, and gapless indexes and sequence numbers, however many attempts it takes."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal
 
-from callmend.jsontext import Json, JsonObject
+import msgspec
+
+from callmend.jsontext import Json, JsonObject, dumps
 from callmend.wire.errors import ApiError, cut_short
 from callmend.wire.parts import Kind, Part, PartStream
 from callmend.wire.responses.items import NAMED
 from callmend.wire.shape import an_object, objects, objects_in, string
 from callmend.wire.sse import frame
-from callmend.wire.stream import Event, error_event
+from callmend.wire.stream import Event, Exact, error_event
 from callmend.wire.text import TextFilter
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _ARGUMENT_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
 _ARGUMENT_PREFIXES = tuple(f"response.{name}" for name in _ARGUMENT_EVENTS.values())
 _CONTENT_PREFIXES = ("response.output_text", "response.content_part", "response.refusal")
+
+
+class _TextPiece(Exact):
+    type: Literal["response.output_text.delta"]
+    sequence_number: int
+    item_id: str
+    output_index: int
+    content_index: int
+    delta: str
+    logprobs: tuple[()] | msgspec.UnsetType = msgspec.UNSET
+    obfuscation: str | msgspec.UnsetType = msgspec.UNSET
+
+
+_decode_piece = msgspec.json.Decoder(_TextPiece).decode
 
 
 class ResponsesStream(PartStream):
@@ -36,6 +53,28 @@ class ResponsesStream(PartStream):
         self._response: JsonObject = {}
         self._by_key: dict[Json, Part] = {}
         self._end: Event | None = None
+
+    def take_piece(self, data: bytes) -> bool:
+        if self._open_text is None:
+            return False
+        try:
+            event = _decode_piece(data)
+        except ValueError:
+            return False
+        part, number = self._open_text
+        is_open_text = self._by_key.get(event.item_id) is part and event.content_index == number
+        if not is_open_text or part.index is None or not event.delta:
+            return False
+        if event.sequence_number != self._sequence or event.output_index != part.index:
+            event.sequence_number = self._sequence
+            event.output_index = part.index
+            data = dumps(event)
+        self.pass_flowing_text(event.delta, b"event: response.output_text.delta\ndata: %s\n\n" % data)
+        return True
+
+    def send_frame(self, event: bytes) -> None:
+        self._sequence += 1
+        self.out.append(event)
 
     def take(self, event: Event, name: bytes) -> None:
         value = event.value
