@@ -1,4 +1,4 @@
-"""Two replicas on one Redis, and the ways in which they are disturbed. All of it blocks, so it runs in threads."""
+"""Two replicas on a Redis with a standby, and the ways in which they are disturbed. All of it blocks its thread."""
 
 import json
 import re
@@ -13,10 +13,13 @@ import psutil
 
 from tests.support.proxy import CALLMEND, Proxy
 from tests.support.redis import RedisServer
+from tests.support.relay import Relay
 
 CLUSTER_FAULTS = (
     "Redis restarted",
     "Redis frozen",
+    "Redis failed over",
+    "check hung",
     "worker killed",
     "replica killed",
     "policy edited well",
@@ -29,7 +32,9 @@ limits: {silence: 2s, request: 6s, reply: 4000000, keep_alive: 200ms}
 POLICY = """
 version: 1
 default: allow
+check_timeout: 500ms
 tools:
+  export_data: {check: "till:hang"}
   charge: {action: allow, execute: {python: "till:write"}, offer: true}
   refund: {action: approve, execute: {python: "till:write"}, offer: true}
   delete_account: {action: deny, message: Edition 0}
@@ -56,10 +61,14 @@ class Cluster(ExitStack):
         self._policy.write_text(POLICY)
         env = {"LEDGER": str(self._ledger), "PYTHONPATH": str(Path(__file__).parent)}
         with ExitStack() as stack:
-            self._redis, self.replicas = stack.enter_context(RedisServer(folder)), []
+            self._redis = stack.enter_context(RedisServer(folder / "redis-0"))
+            self._standby = stack.enter_context(RedisServer(folder / "redis-1"))
+            self._standby.follow(self._redis)
+            self._address = stack.enter_context(Relay(self._redis.port))
+            self.replicas = []
             for number, workers in enumerate("21"):
                 flags = "--policy", self._policy, "--workers", workers
-                store = f"{self._redis.url}/{0 if shared_store else number}"
+                store = f"redis://127.0.0.1:{self._address.port}/{0 if shared_store else number}"
                 replica = Proxy(folder / str(number), upstream, *flags, config=CONFIG, store=store, env=env)
                 self.replicas.append(stack.enter_context(replica))
             self.push(stack.pop_all())
@@ -76,6 +85,7 @@ class Cluster(ExitStack):
         time.sleep(dice.uniform(2, 3))  # callmend gives up after 2
         self._redis.thaw()
         self._evidence.happened["Redis frozen"] += 1
+        self._fail_over()
 
     def disturb_replicas(self, _):
         """Each is killed in the middle of a write."""
@@ -125,8 +135,19 @@ class Cluster(ExitStack):
         evidence.record = [json.loads(line) for line in lines]
         editions = {found for entry in evidence.record for found in re.findall(r"Edition [1-9]\d*", entry["message"])}
         evidence.happened["policy edited well"] = len(editions)
+        evidence.happened["check hung"] = sum(entry["reason"] == "check_timeout" for entry in evidence.record)
         for log in (*self._logs, *(replica.log for replica in self.replicas)):
             evidence.mishaps += re.findall(r"(?m)^.*\nTraceback .*\n(?: .*\n)*.*", log)
+
+    def _fail_over(self):
+        """The old primary stays up as a replica, with the connections that it has. New ones reach the new primary."""
+        self._next_write()
+        self._standby.follow(self._redis)  # it may not have caught up since the restart
+        self._redis.hand_over_to(self._standby)
+        self._redis, self._standby = self._standby, self._redis
+        self._address.to = self._redis.port
+        self._next_write()
+        self._evidence.happened["Redis failed over"] += 1
 
     def _writes(self):
         return [(ref, int(pid)) for ref, pid in re.findall(r"(\S+) (\d+)\n", self._ledger.read_text())]

@@ -14,11 +14,11 @@ BOOK = tool(
     cabin={"enum": ["economy", "business"]},
     price={"type": "integer", "minimum": 1, "maximum": 999},
 )
-TOOLS = [BOOK, tool("delete_account", ["ref"], ref="string")]
+TOOLS = [BOOK, tool("delete_account", ["ref"], ref="string"), tool("export_data", ["ref"], ref="string")]
 
 DELIVERED = ("valid", "sloppy", "corrected", "half-valid batch")
 WRITES = {"write": "charge", "approved write": "refund", "refused write": "refund"}
-SCRIPTS = (*DELIVERED, "stubborn", "forbidden", *WRITES)
+SCRIPTS = (*DELIVERED, "stubborn", "forbidden", "hung check", *WRITES)
 UPSTREAM_FAULTS = ("upstream resets", "upstream ends early", "upstream stalls", "upstream never ends", "upstream fails")
 CLIENT_FAULTS = ("client leaves", "client reads slowly", "client asks both replicas")
 PADDING = "PADDING"  # the model sends far more in its place, to fill the buffers before a slow reader
@@ -53,9 +53,11 @@ class Job:
 
     @property
     def last_words(self):
-        return {"write": "Done.", "approved write": "Done.", "refused write": "No.", "forbidden": "No."}.get(
-            self.script, ""
-        )
+        if self.script in ("write", "approved write"):
+            return "Done."
+        if self.script in ("refused write", "forbidden", "hung check"):
+            return "No."
+        return ""
 
     def upstream_fault(self, asked):
         dice = self.dice("upstream", asked)
@@ -88,6 +90,7 @@ class Job:
             "sloppy": [("book", sloppy)],
             "half-valid batch": [("book", booking | {"cabin": "business"}), ("book", wrong)],
             "forbidden": [("delete_account", {"ref": self.ref})],
+            "hung check": [("export_data", {"ref": self.ref})],
         }
         return Says("One moment.", made.get(self.script, [("book", wrong)]))
 

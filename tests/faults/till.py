@@ -1,7 +1,8 @@
-"""The writes that the replicas execute. Each run leaves a line in a ledger, of which callmend knows nothing."""
+"""The functions that the policy names. Each write leaves a line in a ledger, of which callmend knows nothing."""
 
 import asyncio
 import os
+import threading
 
 
 async def write(ref: str, note: str) -> str:
@@ -10,3 +11,8 @@ async def write(ref: str, note: str) -> str:
     os.close(ledger)
     await asyncio.sleep(0.2)  # time to be killed in
     return note
+
+
+def hang(args, caller):
+    """A check that never returns, as when its database is silent."""
+    threading.Event().wait()

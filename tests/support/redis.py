@@ -74,6 +74,7 @@ class RedisServer:
         with self.client() as client:
             client.execute_command("FAILOVER", "TO", "127.0.0.1", replica.port)
             eventually(lambda: client.info("replication")["master_failover_state"] == "no-failover")
+            assert client.info("replication")["role"] == "slave"
 
     def _ready(self):
         try:
