@@ -192,7 +192,7 @@ def test_check_functions(tmp_path, check, amount, banned, reason, message):
 
 
 @pytest.mark.parametrize(
-    "broken", ["callmend.repair.toolbox.Toolbox.check", "callmend.policy.judging.boundaries.holds"]
+    "broken", ["callmend.repair.toolbox.Toolbox.check", "callmend.policy.judging.boundaries.offence"]
 )
 def test_a_bug_denies(tmp_path, monkeypatch, broken):
     policy = load(tmp_path, "tools: {t: {only: {path: {within: [/]}}}}")

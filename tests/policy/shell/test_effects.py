@@ -41,9 +41,11 @@ def test_ordinary_work_passes(policy, command):
 
 @pytest.mark.parametrize("row", rows("risky.txt"))
 def test_a_risky_command_needs_a_person_who_is_shown_the_word(policy, row):
-    _, command = row.split(" → ")
+    word, command = row.split(" → ")
     verdict = run(policy, command)
     assert verdict.action == "approve"
+    assert word in verdict.message.split("`")[1] or word == "…"
+    assert len(verdict.message) < 200
 
 
 @pytest.mark.parametrize(

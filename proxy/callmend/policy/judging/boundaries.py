@@ -163,7 +163,3 @@ def _beside(name: str, arguments: JsonObject, names: tuple[str, ...]) -> list[tu
 
 def _sets_variables(value: Json) -> bool:
     return isinstance(value, dict | list) or "=" in str(value)
-
-
-def holds(boundary: "Boundary", name: str, arguments: JsonObject, tool: Tool) -> bool:
-    return not offence(boundary, name, arguments, tool)

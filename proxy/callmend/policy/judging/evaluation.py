@@ -27,6 +27,7 @@ Reason = Literal[
     "rule",
     "boundary",
     "unsourced",
+    "wrapped",
     "check",
     "check_timeout",
     "identity",
@@ -132,17 +133,18 @@ class RuleEvaluation:
                 yield Ruling("deny", "error", where, said, shadow)
             elif boundary.sources:
                 continue  # these need the conversation: see origins.py
-            elif not self._inside(boundary, path):
-                said = boundary.message or boundaries.wanted(boundary, str(path))
+            elif offence := self._offence(boundary, path):
+                said = boundaries.explanation(boundary, str(path), offence, has_secrets=bool(self._tool_policy.secrets))
                 problem = Problem("boundary", name, f"a permitted value ({said})", "one that is not")
                 yield Ruling(boundary.otherwise, "boundary", where, said, shadow, (problem,))
 
-    def _inside(self, boundary: "Boundary", path: ArgumentPath) -> bool:
+    def _offence(self, boundary: "Boundary", path: ArgumentPath) -> str:
         try:
             holders = path.holders(self._arguments)
         except Misfit:
-            return False
-        return all(boundaries.holds(boundary, path.name, holder, self._tool_policy.tool) for holder in holders)
+            return f"`{path}` does not have the shape that the policy expects."
+        offences = (boundaries.offence(boundary, path.name, holder, self._tool_policy.tool) for holder in holders)
+        return next(filter(None, offences), "")
 
     def _check(self, clause: Clause, check: Callable[..., Any], run_check: RunCheck) -> Iterator[Ruling]:
         where, shadow = clause.where("check"), self.shadowed(clause)

@@ -181,10 +181,11 @@ class ToolPolicy:
 
     @property
     def is_slow(self) -> bool:
-        """Whether ruling on a call runs the operator's Python or the SQL parser."""
+        """Whether ruling on a call runs the operator's Python, the SQL parser or the reader of a command's effects."""
         entries = [clause.entry for clause in self.clauses]
         has_checks = bool(self.checks) or any(entry.check for entry in entries)
-        return has_checks or any(boundary.statements for entry in entries for boundary in entry.only.values())
+        boundaries = [boundary for entry in entries for boundary in entry.only.values()]
+        return has_checks or any(boundary.statements or boundary.effects for boundary in boundaries)
 
     def refuses(self, key: str) -> bool:
         return schemas.refuses(self.contract, key)
