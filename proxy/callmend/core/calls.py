@@ -1,5 +1,6 @@
 """The neutral types. Every API's tools and calls become these, so a rule written once holds on every route."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from callmend.jsontext import Json, JsonObject
 
 MAX_ARGUMENT_BYTES = 16 * 1024 * 1024
 MAX_NESTING = 128
+TEXT_BESIDE = "_text"  # the key under which an MCP result has the text that came beside its structured content
 
 Action = Literal["allow", "approve", "deny", "reask"]
 # `text` takes free text, seen as {"input": text}. `builtin` is defined by the provider and run by the client.
@@ -114,6 +116,11 @@ class Execution:
     timeout: float = 30.0
     max_result: int = 100_000  # bytes of JSON
     identity: str = "unnamed"  # the same wherever a policy names the same function, URL or MCP server
+
+
+def offered_name(name: str) -> str:
+    """An MCP server may have dots and slashes in a tool's name, and providers refuse them."""
+    return re.sub(r"[^\w-]", "_", name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,8 +23,13 @@ class Executor:
         self._servers: dict[str, Server] = {}
         self._retiring: dict[asyncio.Task[None], Server] = {}
 
-    async def discover(self, servers: Mapping[str, McpServer], executions: Mapping[str, Execution]) -> dict[str, Tool]:
-        """Adopts `servers`, and describes the executed tools of those that can be reached."""
+    @property
+    def changed_servers(self) -> set[str]:
+        """Those whose tools may have changed since they were described."""
+        return {name for name, server in self._servers.items() if server.tools_changed}
+
+    def adopt(self, servers: Mapping[str, McpServer]) -> None:
+        """A server is started when it is first needed."""
         for name, server in list(self._servers.items()):
             if servers.get(name) != server.settings:
                 task = asyncio.create_task(self._servers.pop(name).retire())
@@ -34,8 +39,6 @@ class Executor:
             from callmend.execute.mcp import Server
 
             self._servers[name] = Server(servers[name])
-        listings = await asyncio.gather(*(self._describe(name, executions) for name in servers))
-        return {tool.name: tool for tools in listings for tool in tools}
 
     async def run(
         self, name: str, execution: Execution, arguments: JsonObject, caller: Caller, key: str, scrub: Scrub = str
@@ -43,7 +46,7 @@ class Executor:
         """Never raises, but for cancellation. `key` is the idempotency key; logged text goes through `scrub`."""
         write = not execution.read_only
         try:
-            value = await self._call(name, execution, arguments, caller, key)
+            value = await self._call(name, execution, arguments, caller, key, scrub)
         except Exception as error:
             return raised(name, error, write=write, scrub=scrub)
         return returned(name, value, write=write, cap=execution.max_result, scrub=scrub)
@@ -52,7 +55,9 @@ class Executor:
         await asyncio.gather(*(server.close() for server in [*self._servers.values(), *self._retiring.values()]))
         self._servers.clear()
 
-    async def _call(self, name: str, execution: Execution, arguments: JsonObject, caller: Caller, key: str) -> Any:
+    async def _call(
+        self, name: str, execution: Execution, arguments: JsonObject, caller: Caller, key: str, scrub: Scrub
+    ) -> Any:
         if (function := execution.python) is not None:
             async with asyncio.timeout(execution.timeout):
                 return await self._functions.call(name, lambda: invoke(function, arguments, caller))
@@ -63,20 +68,21 @@ class Executor:
                 return await post(execution.http, execution, arguments, key)
         if execution.mcp not in self._servers:
             raise Unavailable(f"the policy has no MCP server named {execution.mcp}")
-        return await self._servers[execution.mcp].call(name, arguments, execution.timeout)
+        return await self._servers[execution.mcp].call(name, arguments, execution.timeout, scrub)
 
-    async def _describe(self, server: str, executions: Mapping[str, Execution]) -> list[Tool]:
+    async def describe(self, server: str, executions: Mapping[str, Execution]) -> dict[str, Tool] | None:
+        """The executed tools that a server has, or None if it cannot be reached."""
         wanted = [name for name, execution in executions.items() if execution.mcp == server]
         try:
             tools = await self._servers[server].tools() if wanted else {}
         except Exception as error:
             cause = "".join(traceback.format_exception_only(_root(error))).strip()
             log.warning("MCP server %s cannot be reached: %s", server, cause)
-            return []
+            return None
         for name in wanted:
             if name not in tools:
                 log.warning("MCP server %s has no tool %s; it has: %s", server, name, ", ".join(tools))
-        return [tools[name] for name in wanted if name in tools]
+        return {name: tools[name] for name in wanted if name in tools}
 
 
 def _root(error: BaseException) -> BaseException:

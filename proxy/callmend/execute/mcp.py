@@ -2,27 +2,18 @@
 
 import asyncio
 import json
-import math
-import os
-import sys
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-import anyio
-import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError, types
 
-from callmend.core.calls import McpServer, Tool, ToolError
+from callmend.core.calls import TEXT_BESIDE, McpServer, Tool, ToolError, offered_name
 from callmend.core.functions import Unavailable
-from callmend.execute.results import Lost, headers_from, log
+from callmend.execute import mcp_link
+from callmend.execute.mcp_link import Link
+from callmend.execute.results import Lost, Scrub
+from callmend.execute.stderr import MaskedStderr
 from callmend.jsontext import Json, JsonObject, dumps
-
-START_SECONDS = 30.0
-MAX_EVENT_BYTES = 64 * 1024 * 1024
-
-_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
 class Server:
@@ -30,27 +21,40 @@ class Server:
 
     def __init__(self, settings: McpServer) -> None:
         self.settings = settings
-        self._links: list[_Link] = []  # the last is in use; the others are finishing their calls
+        self.tools_changed = False  # since they were last listed
+        self._links: list[Link] = []  # the last is in use; the others are finishing their calls
         self._retired = False
+        self._own_names: dict[str, str] = {}  # by the name under which a tool is offered
+        self._stderr = MaskedStderr()
 
     async def tools(self) -> dict[str, Tool]:
-        async with self._client(START_SECONDS) as client, asyncio.timeout(START_SECONDS):
+        """Each under its own name, and under the one that providers accept."""
+        async with self._connected(mcp_link.START_SECONDS) as (_, client), asyncio.timeout(mcp_link.START_SECONDS):
+            self.tools_changed = False
             page = await client.list_tools()
-            tools = list(page.tools)
+            listed = list(page.tools)
             while page.next_cursor:
                 page = await client.list_tools(cursor=page.next_cursor)
-                tools += page.tools
-        return {tool.name: Tool(tool.name, tool.input_schema, tool.description or "") for tool in tools}
+                listed += page.tools
+        by_name = {offered_name(tool.name): tool for tool in listed} | {tool.name: tool for tool in listed}
+        self._own_names = {name: tool.name for name, tool in by_name.items()}
+        return {name: Tool(name, tool.input_schema, tool.description or "") for name, tool in by_name.items()}
 
-    async def call(self, name: str, arguments: JsonObject, seconds: float) -> Json:
+    async def call(self, name: str, arguments: JsonObject, seconds: float, scrub: Scrub) -> Json:
         arguments = json.loads(dumps(arguments))  # the SDK would write a Decimal as a string
-        async with self._client(seconds) as client, asyncio.timeout(seconds):
+        self._stderr.also_mask(scrub)
+        async with self._connected(seconds) as (link, client), asyncio.timeout(seconds):
+            link.running_calls += 1
             try:
-                result = await client.call_tool(name, arguments)
+                result = await client.call_tool(self._own_names.get(name, name), arguments)
             except Exception as error:
-                if isinstance(error, MCPError) and error.code in _REFUSALS:
+                if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
+                    raise ToolError(f"The server of {name} does not accept this call: {error.message}") from error
+                if isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND:
                     raise ToolError(f"The server of {name} does not accept this call.") from error
                 raise Lost("no result from the MCP server") from error
+            finally:
+                link.running_calls -= 1
         return _content(result)
 
     async def retire(self) -> None:
@@ -66,121 +70,55 @@ class Server:
         await self.retire()
 
     @asynccontextmanager
-    async def _client(self, seconds: float) -> AsyncIterator[Client]:
+    async def _connected(self, seconds: float) -> AsyncIterator[tuple[Link, Client]]:
         """A client whose server has just answered. Else one that died while idle would leave a write in doubt."""
         link = self._link()
         fresh = link.client is None
         async with link.use() as client:
             if fresh or await link.answers(client, seconds):
-                yield client
+                yield link, client
                 return
-        async with self._link().use() as client:
-            yield client
+        link = self._link()
+        async with link.use() as client:
+            yield link, client
 
-    def _link(self) -> "_Link":
+    def _link(self) -> Link:
         if self._retired:
             raise Unavailable("the MCP server is no longer in the policy")
         if not self._links or self._links[-1].dropped:
-            self._links = [*(link for link in self._links if not link.holder.done()), _Link(self.settings)]
+            self.tools_changed |= bool(self._own_names)  # it may come back as another version
+            self._links = [link for link in self._links if not link.holder.done()]
+            self._links.append(Link(self.settings, self._stderr, self._note_change))
         return self._links[-1]
 
-
-class _Link:
-    """One connection. The SDK must open and close it in the same task, so a task of its own holds it."""
-
-    def __init__(self, settings: McpServer) -> None:
-        self.client: Client | None = None
-        self.dropped = False
-        self.scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
-        self._users = 0
-        self._settled = asyncio.Event()
-        self._error: Exception = TimeoutError(f"no answer within {START_SECONDS:g} seconds")
-        self.holder = asyncio.create_task(self._hold(settings))
-
-    @asynccontextmanager
-    async def use(self) -> AsyncIterator[Client]:
-        self._users += 1
-        try:
-            await self._settled.wait()
-            if self.client is None:
-                raise Unavailable("the MCP server could not be started or reached") from self._error
-            yield self.client
-        finally:
-            self._users -= 1
-            if self.dropped:
-                self.drop()
-
-    async def answers(self, client: Client, seconds: float) -> bool:
-        try:
-            async with asyncio.timeout(seconds):
-                await _probe(client)
-        except TimeoutError:
-            if self._users == 1:  # it is stuck, and not merely busy with another call
-                self.drop()
-            raise Unavailable("the MCP server does not answer") from None
-        except Exception as error:
-            log.warning("an MCP server was lost (%s); connecting again", type(error).__name__)
-            self.drop()
-            return False
-        return True
-
-    def drop(self) -> None:
-        """Takes no more calls, and closes after the last one."""
-        self.dropped = True
-        if not self._users:
-            self.scope.cancel()
-
-    async def _hold(self, settings: McpServer) -> None:
-        try:
-            with self.scope:
-                async with AsyncExitStack() as stack:
-                    self.client = await _connect(settings, stack)
-                    self.scope.deadline = math.inf
-                    self._settled.set()
-                    await anyio.sleep_forever()
-        except Exception as error:
-            self._error = error
-        finally:
-            self.dropped = True
-            self._settled.set()
-
-
-async def _connect(settings: McpServer, stack: AsyncExitStack) -> Client:
-    if settings.url:
-        # The call's own timeout is the only one.
-        http = httpx2.AsyncClient(headers=headers_from(settings.headers_env), timeout=None, trust_env=False)
-        transport = streamable_http_client(
-            settings.url,
-            http_client=await stack.enter_async_context(http),
-            max_sse_event_size=MAX_EVENT_BYTES,
-            keep_open_on_network_error=True,
-        )
-    else:
-        # The SDK adds PATH, HOME and the like, and nothing else of this process's environment.
-        env = {name: os.environ[name] for name in settings.env if name in os.environ}
-        command, *args = settings.command
-        launch = StdioServerParameters(command=command, args=args, env=env, cwd=settings.folder)
-        transport = stdio_client(launch, errlog=sys.__stderr__ or sys.stderr)
-    # Checking a result against its schema would report a write that ran as one that failed.
-    return await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
-
-
-async def _probe(client: Client) -> None:
-    if client.session.discover_result:  # since 2026 the protocol has no ping
-        await client.session.send_discover(client.protocol_version)
-        return
-    try:
-        await client.session.send_ping()
-    except MCPError as error:
-        if error.code != types.METHOD_NOT_FOUND:
-            raise
+    def _note_change(self) -> None:
+        self.tools_changed = True
 
 
 def _content(result: types.CallToolResult) -> Json:
-    text = "\n".join(_text(block) for block in result.content)
+    texts = [_text(block) for block in result.content]
     if result.is_error:  # the protocol means this text for the model
-        raise ToolError(text)
-    return text if result.structured_content is None else result.structured_content
+        raise ToolError("\n".join(texts))
+    structured = result.structured_content
+    if structured is None:
+        return "\n".join(texts)
+    more = "\n".join(text for text in texts if not _is_copy(text, structured))
+    if not more:
+        return structured
+    if isinstance(structured, dict) and TEXT_BESIDE not in structured:
+        return structured | {TEXT_BESIDE: more}
+    return {"result": structured, TEXT_BESIDE: more}
+
+
+def _is_copy(text: str, structured: Json) -> bool:
+    """For older clients, a server repeats its result as text: whole, or a wrapped value, or a list item by item."""
+    copies = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        (value,) = structured.values()
+        copies += [value, *(value if isinstance(value, list) else ())]
+    with suppress(ValueError, RecursionError):
+        return text in copies or json.loads(text) in copies
+    return False
 
 
 def _text(block: types.ContentBlock) -> str:

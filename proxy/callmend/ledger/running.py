@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from callmend.core import wording
@@ -112,7 +113,7 @@ class Run:
             verdict.arguments,
             self._caller,
             digest(self._tickets[index].entry.id),
-            lambda text: scrubbed(text, verdict),
+            partial(scrubbed, verdict=verdict) if verdict.secrets else str,
         )
 
     async def _save(self) -> None:

@@ -193,7 +193,9 @@ class Registry:
         """Runs a tool that the policy offers. A registry is never closed, so it keeps no server running."""
         executor, key = Executor(), uuid.uuid4().hex
         try:
-            await executor.discover(self._policy.servers if execution.mcp else {}, {})
+            if execution.mcp:
+                executor.adopt(self._policy.servers)
+                await executor.describe(execution.mcp, {verdict.name: execution})
             return await executor.run(verdict.name, execution, verdict.arguments or {}, caller, key, _scrub(verdict))
         finally:
             await executor.close()

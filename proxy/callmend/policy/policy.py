@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from callmend.core.calls import Execution, McpServer, Tool
+from callmend.core.calls import Execution, McpServer, Tool, offered_name
 from callmend.jsontext import Json
 from callmend.policy.clause import Clause
 from callmend.policy.names import fold, glob_matches, is_glob
@@ -68,7 +68,9 @@ class Policy:
 
     @cached_property
     def offered(self) -> tuple[str, ...]:
-        return tuple(sorted({clause.pattern for clause in self.clauses if clause.entry.offer}))
+        names = {clause.pattern for clause in self.clauses if clause.entry.offer}
+        served = {name for name in names if name in self.executions and self.executions[name].mcp}
+        return tuple(sorted(names - served | set(map(offered_name, served))))
 
     def matching(self, name: str) -> list[Clause]:
         """The entries for `name`, however it is spelt."""

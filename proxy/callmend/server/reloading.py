@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -12,11 +11,12 @@ from callmend.observe.metrics import Metrics
 from callmend.policy import PolicyError
 from callmend.policy.policy import Policy
 from callmend.server.config import Config, Options, SettingsError
+from callmend.server.discovery import Discovery
 
 log = logging.getLogger("callmend")
 
 _SECONDS = 0.3
-_REDISCOVER_SECONDS = 5.0
+_MCP_SECONDS = 6.0  # how long the start waits for MCP servers. A slower one is described when it answers.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,70 +41,53 @@ def load(options: Options, config: Config) -> Loaded:
 class Reloader:
     def __init__(self, options: Options, config: Config, loaded: Loaded, executor: Executor, metrics: Metrics) -> None:
         self.current = InForce(loaded.policy)
-        self._options, self._config, self._executor, self._metrics = options, config, executor, metrics
-        self._loaded = loaded
+        self._options = options
+        self._config = config
+        self._metrics = metrics
+        self._policy = loaded.policy  # as its files have it
+        self._applied = loaded.fingerprint
+        self._discovery = Discovery(executor, self._put_in_force)
 
-    async def discover(self) -> None:
-        """Learns the schemas of MCP tools. Until it has, they are denied."""
-        before = self.current
-        tools = await self._executor.discover(before.policy.servers, before.policy.executions)
-        if tools and self.current is before:
-            from callmend.policy.loading.load import with_mcp_tools
+    async def start(self) -> None:
+        """Raises PolicyError where the policy does not fit its MCP servers."""
+        self._discovery.follow(self._policy)
+        await self._discovery.first_answers(_MCP_SECONDS)
 
-            self.current = InForce(with_mcp_tools(before.policy, tools))
+    def close(self) -> None:
+        self._discovery.close()
 
     async def run(self) -> None:
-        if (path := self._options.policy) is None:
+        path = self._options.policy
+        if path is None:
             return
         from callmend.policy.loading.load import fingerprint
 
-        applied = seen = self._loaded.fingerprint
-        discovery, discovered = None, time.monotonic()
-        try:
-            while True:
-                await asyncio.sleep(_SECONDS)
-                before, seen = seen, await asyncio.to_thread(fingerprint, path)
-                # Only what has stood still since the last look: half a saved file can be a valid, laxer policy.
-                edited = seen == before and seen != applied
-                if edited:
-                    applied, edited = seen, await self._reload()
-                due = self._lacks_schemas() and time.monotonic() > discovered + _REDISCOVER_SECONDS
-                if edited or (due and (discovery is None or discovery.done())):
-                    # Apart, so that a slow server does not hold up the next edit.
-                    discovery, discovered = asyncio.create_task(self._rediscover()), time.monotonic()
-        finally:
-            if discovery:
-                discovery.cancel()
+        before = self._applied
+        while True:
+            await asyncio.sleep(_SECONDS)
+            now = await asyncio.to_thread(fingerprint, path)
+            # Only what has stood still since the last look: half a saved file can be a valid, laxer policy.
+            if now == before and now != self._applied:
+                self._applied = now
+                await self._reload()
+            before = now
+            self._discovery.ask_again()
 
-    async def _reload(self) -> bool:
+    async def _reload(self) -> None:
         try:
             policy = (await asyncio.to_thread(load, self._options, self._config)).policy
-            old = self.current.policy
-            known = {
-                name: tool
-                for name, tool in old.own.items()
-                if (server := old.executions[name].mcp) and old.servers[server] == policy.servers.get(server)
-            }
-            from callmend.policy.loading.load import with_mcp_tools
-
-            self.current = InForce(with_mcp_tools(policy, known) if known else policy)
+            self.current = InForce(self._discovery.described(policy))
         except Exception as error:
             expected = isinstance(error, PolicyError | SettingsError)
             log.error(
                 "The edited policy was not loaded, and the last good one stays:\n%s", error, exc_info=not expected
             )
             self._metrics.policy_reloaded(False)
-            return False
+            return
+        self._policy = policy
+        self._discovery.follow(policy)
         log.info("The edited policy is in force.")
         self._metrics.policy_reloaded(True)
-        return True
 
-    async def _rediscover(self) -> None:
-        try:
-            await self.discover()
-        except PolicyError as error:
-            log.error("The policy does not fit its MCP servers, whose tools stay denied:\n%s", error)
-
-    def _lacks_schemas(self) -> bool:
-        policy = self.current.policy
-        return any(execution.mcp and name not in policy.own for name, execution in policy.executions.items())
+    def _put_in_force(self) -> None:
+        self.current = InForce(self._discovery.described(self._policy))

@@ -45,7 +45,8 @@ async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIter
         for close in (recorder.close, executor.close, upstreams.close):
             stack.push_async_callback(close)
         policies = Reloader(options, config, loaded, executor, recorder.metrics)
-        await policies.discover()
+        stack.callback(policies.close)
+        await policies.start()
         services = Services(
             state=store,
             runner=executor,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from callmend.core.calls import Execution, McpServer, Tool
+from callmend.core.calls import Execution, McpServer, Tool, offered_name
 from callmend.jsontext import Json, digest
 from callmend.policy import references
 from callmend.policy.clause import Clause
@@ -46,7 +46,7 @@ def load_policy(path: Path, *, shadow: bool = False) -> Policy:
         shadow=shadow,
         clauses=tuple(clauses),
         servers=servers,
-        executions={c.pattern: _execution(c.entry.execute, folder, servers) for c in clauses if c.entry.execute},
+        executions=_executions(clauses, folder, servers),
         own=dict(_signatures(clauses)),
         tests=tuple(
             (f"{document.path}:{document.line(('tests', index))}", test)
@@ -137,6 +137,12 @@ def _settings(files: list[File], folder: Path) -> dict[str, Any]:
             if settings.setdefault(key, getattr(model, key)) != getattr(model, key):
                 document.fault((key,), f"conflicts with {places[key]}", "set it in one file only")
     return settings | {"default_rule": places.get("default", ""), "max_calls_rule": places.get("max_calls", "")}
+
+
+def _executions(clauses: list[Clause], folder: Path, servers: Mapping[str, McpServer]) -> dict[str, Execution]:
+    """An MCP tool is also there under the name by which it is offered."""
+    named = {c.pattern: _execution(c.entry.execute, folder, servers) for c in clauses if c.entry.execute}
+    return {offered_name(name): execution for name, execution in named.items() if execution.mcp} | named
 
 
 def _execution(execute: Execute, folder: Path, servers: Mapping[str, McpServer]) -> Execution:
