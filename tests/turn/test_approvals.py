@@ -30,7 +30,7 @@ def test_promise_11_a_call_waits_and_is_released_by_another_replica(shop, model,
     assert shop.decide(approval, approver="pat").status_code == 200
     assert asked.result().calls == [("send_email", {"to": "5"})]
     (entry,) = shop.entries(app.user)
-    assert (entry["outcome"], entry["approval"], entry["approver"]) == ("repaired", "approved", "pat")
+    assert (entry["outcome"], entry["approval"], entry["approver"]) == ("repaired", "approved", "pat (admin token)")
 
 
 def test_a_retry_takes_over_the_waiting_call_and_its_entry(shop, model, route):
@@ -137,7 +137,7 @@ def test_a_tool_approved_later_runs_then_and_the_model_learns_of_it(hasty_shop, 
         assert app.say(question).text == "Yes."
         assert json.dumps(model.requests[0].history).count(f"refunded {ref}") == 1
     entry = eventually(lambda: [e for e in shop.entries(app.user) if e["tool"] == "refund" and e["execution"] == "ok"])
-    assert ([e["approver"] for e in entry], shop.runs(ref)) == (["pat"], 1)
+    assert ([e["approver"] for e in entry], shop.runs(ref)) == (["pat (admin token)"], 1)
 
 
 def test_the_model_learns_of_a_late_denial(hasty_shop, model, route):

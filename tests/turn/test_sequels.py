@@ -70,7 +70,9 @@ def test_a_retry_finds_a_write_that_was_approved_meanwhile_and_leaves_its_record
     eventually(lambda: hasty.entries(app.user)[0]["execution"] == "ok")
     assert app.send(**RETRY).text == "Done."
     assert model.requests[-1].results == [{"ok": True, "data": f"refunded {ref}"}]
-    assert [(entry["approval"], entry["approver"]) for entry in hasty.entries(app.user)] == [("approved", "pat")]
+    assert [(entry["approval"], entry["approver"]) for entry in hasty.entries(app.user)] == [
+        ("approved", "pat (admin token)")
+    ]
     assert hasty.proxy.metric("callmend_executions_total", tool=tool) == before + 1
 
 
@@ -192,4 +194,4 @@ def test_the_audit_record_has_who_gave_a_late_answer(hasty, model, call, decisio
     assert [entry["approval"] for entry in hasty.entries(app.user)] == ["pending"]
     hasty.decide(hasty.awaited(app.user), decision, approver="pat")
     (entry,) = hasty.entries(app.user)
-    assert (entry["outcome"], entry["approval"], entry["approver"]) == (outcome, status, "pat")
+    assert (entry["outcome"], entry["approval"], entry["approver"]) == (outcome, status, "pat (admin token)")

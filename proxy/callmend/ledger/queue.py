@@ -16,7 +16,7 @@ from callmend.ledger.standing import denial, pending
 from callmend.ledger.tickets import WaitingBatch, audit_entry, waiting_key
 from callmend.ledger.upgrade import upgrade_approvals
 
-_PRIVATE = ("api_user", "executed")
+_PRIVATE = ("api_user",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +28,16 @@ class Question:
     def public(self) -> JsonObject:
         """What an approver may see."""
         fields = {name: getattr(self.approval, name) for name in Approval.__slots__ if name not in _PRIVATE}
-        answer = {"status": self.decision.status, "approver": self.decision.approver, "reason": self.decision.reason}
-        return fields | answer | {"waiting": self.waiting}
+        return fields | answer_fields(self.decision) | {"waiting": self.waiting}
+
+
+def answer_fields(decision: Decision) -> JsonObject:
+    return {
+        "status": decision.status,
+        "approver": decision.approver,
+        "answered": decision.at,
+        "reason": decision.reason,
+    }
 
 
 class ApprovalQueue:

@@ -24,6 +24,10 @@ def write_key(entry_id: str) -> str:
     return f"write:{entry_id}"
 
 
+def entry_id_in(key: str) -> str:
+    return key.removeprefix("write:")
+
+
 async def result_so_far(services: Services, key: str) -> Result | None:
     """None if the call never started, RUNNING while it runs, and UNKNOWN if its worker has died."""
     (stored,) = await services.state.get(key)

@@ -1,49 +1,86 @@
-"""Announces a new approval to a webhook, in a form that Slack accepts."""
+"""Tells a webhook of each approval twice: when it is asked for, and when it has ended."""
 
-import html
+import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import aiohttp
 
-from callmend.jsontext import dumps
+from callmend.core.ports import StoreError
 from callmend.ledger.approvals import Approval
-from callmend.observe.terminal import printable, printable_json
+from callmend.ledger.notices import ApprovalEnd, Notices
+from callmend.ledger.services import Services
+from callmend.ledger.writes import entry_id_in
+from callmend.observe import webhook_events
+from callmend.observe.webhook_events import SignedLink
+from callmend.store import Store
 
 log = logging.getLogger("callmend")
 
 _SECONDS = 10
-_SHOWN = 2500  # Slack takes 3,000 characters in a block
+_LOOK_SECONDS = 0.5
+_PAUSES = (1, 3)  # before the second and the third try
+_NOT_TAKEN = (429, 502, 503)  # the statuses that say that trying again sends nothing twice
 
 
-def message(approval: Approval) -> bytes:
-    arguments = printable_json(approval.arguments)
-    if len(arguments) > _SHOWN:
-        arguments = f"{arguments[:_SHOWN]}… (cut: see all of it in the queue before you approve)"
-    who = approval.caller + (f" for {approval.user}" if approval.user else "")
-    lines = [
-        f"{printable(approval.tool, 200)} needs approval ({printable(who, 200)})",
-        arguments,
-        f"callmend approvals approve {approval.id}",
-    ]
-    # Plain text, so that nothing a model wrote becomes a link or a mention.
-    blocks = [{"type": "section", "text": {"type": "plain_text", "text": line, "emoji": False}} for line in lines]
-    text = html.escape("\n".join(lines), quote=False)
-    return dumps({"text": text, "mrkdwn": False, "unfurl_links": False, "blocks": blocks})
-
-
-async def announce(url: str | None, approval: Approval) -> None:
+async def log_approval(approval: Approval) -> None:
     log.info("A call waits for approval: callmend approvals approve %s", approval.id)
-    if url is None:
-        return
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_SECONDS), trust_env=True) as session,
-            session.post(
-                url, data=message(approval), headers={"content-type": "application/json"}, allow_redirects=False
-            ) as response,
-        ):
-            failure = f"status {response.status}" if response.status >= 300 else ""
-    except (aiohttp.ClientError, TimeoutError) as error:
-        failure = type(error).__name__  # its text may have the URL, which is a secret
-    if failure:
-        log.warning("The webhook did not take approval %s (%s). It is still in the queue.", approval.id, failure)
+
+
+class Webhook:
+    def __init__(
+        self, url: str, store: Store, services: Services, sign: Callable[[str], Awaitable[SignedLink]]
+    ) -> None:
+        self._url = url
+        self._store = store
+        self._tasks = services.tasks
+        self._notices = Notices(services)
+        self._sign = sign
+
+    async def announce(self, approval: Approval) -> None:
+        """The notice is stored afterwards, so that the second event cannot overtake the first."""
+        await log_approval(approval)
+        try:
+            await self._send(webhook_events.requested(approval, await self._sign(approval.id)), approval)
+            await self._notices.add(approval)
+        except StoreError as error:
+            log.warning("The webhook will miss an event of approval %s. %s", approval.id, error)
+
+    async def tell_of_ends(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(StoreError):
+                for end in await self._notices.ended():
+                    await self._tasks.finish_anyway(self._tell_of(end))
+
+    async def _tell_of(self, end: ApprovalEnd) -> None:
+        record = await self._store.entry(entry_id_in(end.write)) if end.write else None
+        body = webhook_events.ended(end, record.entry if record else None)
+        if await self._notices.claim(end):
+            self._tasks.start(self._send(body, end.approval))
+
+    async def _send(self, body: bytes, approval: Approval) -> None:
+        failure, may_repeat = await self._post(body)
+        for pause in _PAUSES:
+            if may_repeat:
+                await asyncio.sleep(pause)
+                failure, may_repeat = await self._post(body)
+        if failure:
+            log.warning("The webhook did not take an event of approval %s (%s).", approval.id, failure)
+
+    async def _post(self, body: bytes) -> tuple[str, bool]:
+        """What went wrong, if anything, and whether the receiver is known not to have taken the event."""
+        headers = {"content-type": "application/json"}
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_SECONDS), trust_env=True) as session,
+                session.post(self._url, data=body, headers=headers, allow_redirects=False) as response,
+            ):
+                status = response.status
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # Only its type, since its text may have the URL, which is a secret.
+            return type(error).__name__, isinstance(error, aiohttp.ClientConnectorError)
+        if status < 300:
+            return "", False
+        return f"status {status}", status in _NOT_TAKEN

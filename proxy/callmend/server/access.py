@@ -5,6 +5,8 @@ import ipaddress
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from yarl import URL
+
 from callmend.core.calls import Caller
 from callmend.server.config import Config, Options, secret
 from callmend.upstream.http import is_loopback
@@ -22,12 +24,15 @@ class Access:
         self._callers = {_hashed(secret(caller.key_env) or ""): caller for caller in config.callers}
         self.has_callers = bool(config.callers)
         self._hosts = [host.lower() for host in config.hosts]
+        self._public = URL(config.public_url) if config.public_url else None
         self._any_host = not is_loopback(options.host)
         self._via = f"1.1 callmend-{options.instance}"
 
     def refuse_web_pages(self, headers: Mapping[str, str], own_pages: bool) -> None:
         """A page can make a browser call localhost, directly or by pointing a name of its own at it."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if own_pages and self._is_public(host, origin):
+            return
         if not (self._any_host or self._is_own(host)):
             raise ApiError(403, "forbidden_host", "That Host is not this machine. List it in --config under `hosts`.")
         # Beyond loopback, any name may lead here, so only the dashboard, which needs its token, has its own origin.
@@ -62,6 +67,13 @@ class Access:
                 del kept[name]
         kept["via"] = f"{kept['via']}, {self._via}" if "via" in kept else self._via
         return kept
+
+    def _is_public(self, host: str, origin: str | None) -> bool:
+        """Whether the request came by way of `public_url`. A gateway may pass its name on as the Host, or ours."""
+        if self._public is None:
+            return False
+        is_served = host == self._public.host_port_subcomponent or self._any_host or self._is_own(host)
+        return is_served and origin in (None, str(self._public.origin()))
 
     def _is_own(self, host: str) -> bool:
         """True of any name that a stranger cannot register."""

@@ -14,8 +14,9 @@ from callmend.ledger.services import Services
 from callmend.ledger.upgrade import upgrade_approvals, upgrade_when_reachable
 from callmend.ledger.watch import Watch
 from callmend.observe.recorder import Recorder
-from callmend.observe.webhook import announce
+from callmend.observe.webhook import Webhook, log_approval
 from callmend.server.access import Access
+from callmend.server.admin.links import Links
 from callmend.server.config import Config, Options, secret
 from callmend.server.reloading import Loaded, Reloader
 from callmend.server.upstreams import Upstreams
@@ -54,7 +55,7 @@ async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIter
             tasks=Tasks(),
             leases=Leases(store),
             watch=Watch(store, lambda: policies.current),
-            announce=partial(announce, secret(config.approvals.webhook_env)),
+            announce=log_approval,
             approval_wait=config.approvals.wait,
             approval_expire=config.approvals.expire,
         )
@@ -68,5 +69,9 @@ async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIter
         tasks.keep_running("Watching for answers", services.watch.run)
         tasks.keep_running("Running deferred calls", deferred.run)
         tasks.keep_running("Upgrading the store", partial(upgrade_when_reachable, services))
+        if url := secret(config.approvals.webhook_env):
+            webhook = Webhook(url, store, services, Links(store, options, config).sign)
+            services.announce = webhook.announce
+            tasks.keep_running("Telling the webhook of answers", webhook.tell_of_ends)
         stack.push_async_callback(tasks.stop)
         yield Runtime(options, config, Access(config, options), upstreams, policies, store, recorder, services)

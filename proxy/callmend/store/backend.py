@@ -8,7 +8,7 @@ from callmend.store.format_1 import Count
 from callmend.store.records import Packed
 
 FORMAT = 2
-LISTED = ("approval:", "waiting:")  # keys that start so can be listed quickly
+LISTED = ("approval:", "waiting:", "notice:")  # keys that start so can be listed quickly
 
 Stored = tuple[int, bytes, bytes | None]  # an entry's position, its body and its schema
 

@@ -69,7 +69,7 @@ def test_an_approval_lets_the_call_through_once(guarded, model):
         assert seen.result().calls == [("send", approval["arguments"])]
         assert guarded.admin(path, {"decision": "deny"}).status_code == 409
     assert guarded.admin("approvals").json() == {"data": []}
-    assert guarded.admin("calls").json()["data"][0]["approver"] == "bo"
+    assert guarded.admin("calls").json()["data"][0]["approver"] == "bo (admin token)"
     assert guarded.admin("approvals/0123456789ab", {"decision": "approve"}).status_code == 404
 
 

@@ -1,5 +1,6 @@
 """A person's answer to an approval, from the API or the command line."""
 
+from callmend.core.batch import Decision
 from callmend.ledger.queue import ApprovalQueue, Question
 from callmend.observe.terminal import printable
 from callmend.wire.errors import ApiError
@@ -9,8 +10,18 @@ async def answer(queue: ApprovalQueue, approval_id: str, approve: bool, approver
     """Raises ApiError when the approval is not pending."""
     if decided := await queue.decide(approval_id, approve, approver, reason):
         return decided
+    raise too_late(approval_id, await queue.decision(printable(approval_id, 64)))
+
+
+def too_late(approval_id: str, decision: Decision | None) -> ApiError:
+    """For an answer to an approval that is not pending. The loser of a race learns who answered."""
+    if decision is None or decision.status not in ("approved", "denied"):
+        return not_found(approval_id)
+    who = f" by {printable(decision.approver, 300)}" if decision.approver else ""
+    message = f"Approval {approval_id} has already been decided, and that stands: it was {decision.status}{who}."
+    return ApiError(409, "already_decided", message)
+
+
+def not_found(approval_id: str) -> ApiError:
     name = printable(approval_id, 64)
-    decision = await queue.decision(name)
-    if decision and decision.status in ("approved", "denied"):
-        raise ApiError(409, "already_decided", f"Approval {name} has already been decided, and that decision stands.")
-    raise ApiError(404, "approval_not_found", f"No approval {name} is pending: the id is wrong, or it has expired.")
+    return ApiError(404, "approval_not_found", f"No approval {name} is pending: the id is wrong, or it has expired.")

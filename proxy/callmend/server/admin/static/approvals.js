@@ -53,9 +53,7 @@ function removeAnswered() {
 
 function addNew() {
   for (const approval of notShown()) {
-    const together = pending.filter((other) => other === approval || (other.batch && other.batch === approval.batch));
     const card = new Card(approval, {
-      ofReply: { position: together.indexOf(approval) + 1, count: together.length },
       open: unanswered().length < MOST_OPEN,
       typedName: () => (typedName.disabled ? "" : typedName.value.trim()),
       onSettled: showCounts,

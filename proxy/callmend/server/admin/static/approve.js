@@ -41,7 +41,7 @@ function show(approval) {
     card.update(approval);
     return true;
   }
-  card = new Card(approval, { ofReply: { position: 1, count: 1 }, open: true });
+  card = new Card(approval, { open: true });
   fill($("question"), "A model asks to make this call");
   $("queue").replaceChildren(card.node);
   new ResizeObserver(() => card.disarmIfMoved()).observe($("queue"));

@@ -27,8 +27,9 @@ export class Card {
   #brief = el("span.brief");
   #details;
 
-  /** `ofReply` is `{position, count}` among the waiting calls of its reply. A card that is not `open` shows one line. */
-  constructor(approval, { ofReply, open, typedName = () => "", onSettled = () => {} }) {
+  /** A card that is not `open` shows one line. */
+  constructor(approval, { open, typedName = () => "", onSettled = () => {} }) {
+    const ofReply = { position: approval.batch_position, count: approval.batch_size };
     this.#approval = approval;
     this.#typedName = typedName;
     this.#onSettled = onSettled;
@@ -71,8 +72,9 @@ export class Card {
   }
 
   #showRequest() {
-    const ended = "Its request has ended. You can still answer.";
-    fill(this.#status, this.#approval.waiting === false ? el("span.ended", ended) : "Its request is waiting.");
+    const then = this.#approval.executed ? "it runs at once" : "it passes when the model makes it again";
+    const ended = `Its request has ended. If you approve, ${then}.`;
+    fill(this.#status, this.#approval.waiting ? "Its request is waiting." : el("span.ended", ended));
   }
 
   /** Call this when the layout may have changed. Buttons that have appeared or moved take no click for a moment. */

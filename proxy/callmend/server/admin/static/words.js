@@ -12,9 +12,10 @@ export const OUTCOMES = {
 const CAUSES = {
   batch: "Another call of the same reply held it back.",
   approval_pending: "It waits for a person to approve it.",
+  approved: "It is approved, and has yet to pass.",
   approval_denied: "A person denied it.",
   approval_expired: "Nobody approved it in time.",
-  made_again: "The model made the same call again, while the first still waited for approval.",
+  made_again: "The model made the same call twice while it waited for approval.",
   client_left: "The client hung up before the call could pass.",
   store_unavailable: "It needed the store, which was down.",
   superseded: "A retry of the same request took over.",

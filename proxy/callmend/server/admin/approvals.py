@@ -1,0 +1,98 @@
+"""The admin API's routes for approvals. An approval that is not the holder's to answer does not exist for them."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from callmend.core.batch import Decision
+from callmend.core.ports import State
+from callmend.jsontext import JsonObject, loads
+from callmend.ledger.queue import ApprovalQueue, Question, answer_fields
+from callmend.server.admin.decisions import answer, not_found, too_late
+from callmend.server.admin.holders import Holder
+from callmend.server.admin.replies import invalid, json_reply
+from callmend.wire.errors import ApiError, bad_request
+
+_MAX_BODY = 64 * 1024
+
+
+class AnswerBody(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    decision: Literal["approve", "deny"]
+    reason: str | None = Field(default=None, max_length=2000)
+    approver: str | None = Field(default=None, max_length=200)
+
+
+def approval_routes(state: State, identify: Callable[[Request], Awaitable[Holder]]) -> APIRouter:
+    routes = APIRouter()
+    queue = ApprovalQueue(state)
+
+    async def find(approval_id: str, holder: Holder) -> JsonObject | Decision:
+        """The approval while it is pending, and afterwards how it ended."""
+        for question, shown in _with_places(await queue.pending()):
+            if question.approval.id == approval_id:
+                if not holder.may_answer(question.approval):
+                    raise not_found(approval_id)
+                return shown
+        decision = await queue.decision(approval_id)
+        if decision is None or holder.linked not in (None, approval_id):
+            raise not_found(approval_id)
+        return holder.view_of(decision)
+
+    @routes.get("/approvals")
+    async def pending(holder: Annotated[Holder, Depends(identify)]) -> Response:
+        everyones = _with_places(await queue.pending())
+        return json_reply({"data": [shown for question, shown in everyones if holder.may_answer(question.approval)]})
+
+    @routes.get("/approvals/{approval_id}")
+    async def one(approval_id: str, holder: Annotated[Holder, Depends(identify)]) -> Response:
+        found = await find(approval_id, holder)
+        if isinstance(found, Decision):
+            return json_reply({"id": approval_id, **answer_fields(found)})
+        return json_reply(found)
+
+    @routes.post("/approvals/{approval_id}")
+    async def decide(approval_id: str, request: Request, holder: Annotated[Holder, Depends(identify)]) -> Response:
+        said = await _answer_in(request)
+        found = await find(approval_id, holder)
+        if isinstance(found, Decision):
+            raise too_late(approval_id, found)
+        approver = holder.signature(said.approver)
+        decided = await answer(queue, approval_id, said.decision == "approve", approver, said.reason or "")
+        return json_reply(decided.public())
+
+    return routes
+
+
+def _with_places(questions: list[Question]) -> list[tuple[Question, JsonObject]]:
+    """Each as it is shown, with its place among the pending calls of its reply."""
+    sizes = Counter(question.approval.batch for question in questions)
+    seen: Counter[str] = Counter()
+    shown = []
+    for question in questions:
+        batch = question.approval.batch
+        seen[batch] += 1
+        shown.append((question, question.public() | {"batch_position": seen[batch], "batch_size": sizes[batch]}))
+    return shown
+
+
+async def _answer_in(request: Request) -> AnswerBody:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_BODY:
+            raise ApiError(413, "request_too_large", f"The body is larger than the limit of {_MAX_BODY:,} bytes.")
+    try:
+        sent = loads(body)
+    except ValueError:
+        sent = None
+    if not isinstance(sent, dict):
+        raise bad_request('The body must be a JSON object such as {"decision": "approve"}, with each key once.')
+    try:
+        return AnswerBody.model_validate(sent)
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
