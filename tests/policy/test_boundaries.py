@@ -183,3 +183,34 @@ def test_bash_reads_an_allowed_line_as_the_same_commands(line):
     assert "No such file" not in ran.stderr
     commands = [command.split("\1")[:-1] for command in ran.stdout.split("\2")[:-1]]
     assert all(command in list(allowlist.commands_of(line)) for command in commands)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "inside"),
+    [
+        ("mysql", "SELECT @a := 1", False),
+        ("mysql", "SELECT f(1, @a:=1)", False),
+        ("mysql", "SELECT 1 FROM t WHERE (@`a b` := id) > 0 ORDER BY 1", False),
+        ("mysql", "SELECT @a.b := 1", False),
+        ("mysql", "SELECT LAST_INSERT_ID(7)", False),
+        ("mysql", "SELECT RELEASE_LOCK('a')", False),
+        ("mysql", "SELECT * FROM t LOCK IN SHARE MODE", False),
+        ("mysql", "SELECT LAST_INSERT_ID(), @a, ':=' FROM t WHERE @a = 1", True),
+        ("tsql", "SELECT 1 # DELETE FROM t", False),
+        ("tsql", "SELECT @a = id FROM t", False),
+        ("tsql", "SELECT TOP (1) @a = id FROM t", False),
+        ("tsql", "SELECT id, @a += 1 FROM t", False),
+        ("tsql", "SELECT * FROM t WITH (UPDLOCK)", False),
+        ("tsql", "SELECT * FROM t a JOIN u b WITH (INDEX(1), tablockx) ON a.id = b.id", False),
+        ("tsql", "SELECT * FROM t (XLOCK)", False),
+        ("tsql", "SELECT * FROM t HOLDLOCK", False),
+        ("tsql", "SELECT * FROM t WITH (NOLOCK) WHERE @a = 1 AND mode = 'xlock'", True),
+        ("postgres", "SELECT * FROM t FOR KEY SHARE", False),
+        ("postgres", "SELECT make_interval(days := 1, hours := 2)", True),
+        ("postgres", "SELECT 1 -- it's a comment; DROP TABLE t\r\nFROM t", True),
+        ("postgres", "SELECT 1 -- a comment\r; DROP TABLE t", False),
+    ],
+)
+def test_a_select_that_sets_or_locks_is_no_plain_one(dialect, text, inside):
+    assert sql.inside(text, ["select"], [], dialect) == inside
+    assert sql.inside(text, ["select"], [], None) == inside

@@ -17,7 +17,8 @@ logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
 
 _DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
 # Dialects disagree on where strings and comments end. Without any of these signs, they all see the same statements.
-_DIALECT_SIGNS = re.compile(r"[\\#$`\[]|/\*|--")
+# `-- ` starts a comment in every one of them, and only some end it at a lone carriage return.
+_DIALECT_SIGNS = re.compile(r"[\\#$`\[]|/\*|--(?! )|\r(?!\n)")
 # MySQL runs what is in these comments, and PostgreSQL decodes escapes in these names.
 _DISGUISED = re.compile(r'/\*M?!|\bU&"|\x00', re.IGNORECASE)
 _EXPLAIN = re.compile(
@@ -40,7 +41,7 @@ _FUNCTIONS = re.compile(
     r"|(?:query|table|schema|database|cursor)_to_xml\w*|crosstab\d?|connectby|query_table|system\$\w+|getenv"
     r"|read_(?:csv|json|ndjson|parquet|text|blob|xlsx)\w*|(?:parquet|sqlite|postgres)_scan|sniff_csv"
     r"|utl_(?:http|file|inaddr|tcp|smtp)|dbms_(?:lock|pipe|sql|xmlgen|xmlquery|scheduler)"
-    r"|readfile|writefile|sleep|benchmark|get_lock|openrowset|openquery|opendatasource|xp_\w+|sys_exec|sys_eval"
+    r"|readfile|writefile|sleep|benchmark|get_lock|release_lock|release_all_locks|openrowset|openquery|opendatasource|xp_\w+|sys_exec|sys_eval"
     r"|pg_(?:terminate|cancel|reload|rotate|advisory|try_advisory|sleep|notify|read|ls|file|stat_file|stat_reset"
     r"|stat_statements_reset|create|drop|switch|promote|backup|start_backup|stop_backup|logical|replication|wal_replay)(?:_\w+)?"
 )
@@ -51,6 +52,12 @@ _FILE = re.compile(r".*\.(?:[ct]sv|jsonl?|ndjson|parquet|xlsx)(?:\.\w+)?", re.IG
 # SQL Server needs no semicolon: to it, `SELECT 1 DELETE FROM t` is two statements, and not a column with an alias.
 _STARTERS = {"exec", "execute", "shutdown", "checkpoint", "reconfigure", "revert", "commit", "rollback", "dbcc", "kill"}
 _STARTERS |= set(_WRITES.values())
+# SQL Server's hints that take or keep a lock. They stand after a table, with or without WITH and brackets.
+_LOCKING_HINTS = {"updlock", "xlock", "holdlock", "tablock", "tablockx", "paglock", "rowlock"}
+_LOCKING_HINTS |= {"serializable", "repeatableread", "readcommittedlock"}
+_BEFORE_A_NAMED_VALUE = (TokenType.L_PAREN, TokenType.COMMA, TokenType.SET)
+_BEFORE_A_CONDITION = {"where", "and", "or", "not", "on", "when", "having", "("}
+_QUOTED = (TokenType.STRING, TokenType.NATIONAL_STRING, TokenType.IDENTIFIER)
 
 
 def inside(text: str, allowed: Collection[str], excepted: Sequence[str], dialect: str | None) -> bool:
@@ -59,14 +66,17 @@ def inside(text: str, allowed: Collection[str], excepted: Sequence[str], dialect
         return False
     if "explain" in allowed and (prefix := _EXPLAIN.match(text)):
         text = text[prefix.end() :]
-    parsed, doubted = False, False
+    parsed = False
+    doubted = False
     for reader in map(Dialect.get_or_raise, [dialect] if dialect else _DIALECTS):
         try:
             tokens = reader.tokenize(text)
         except TokenError:  # an unclosed string or comment: only a statement before it could run
             doubted = doubted or ";" in text.rstrip("; \t\r\n")
             continue
-        if len(tokens) > MAX_TOKENS:
+        if len(tokens) > MAX_TOKENS or _sets_a_variable(tokens, dialect):
+            return False
+        if dialect in (None, "tsql") and _has_locking_hint(tokens):
             return False
         try:
             # The parser backtracks, and would take exponential time over a row of joins with no ON.
@@ -85,26 +95,58 @@ def inside(text: str, allowed: Collection[str], excepted: Sequence[str], dialect
     return parsed and not doubted
 
 
+def _sets_a_variable(tokens: list[Token], dialect: str | None) -> bool:
+    """A variable outlives the statement on a pooled connection. `f(name := 1)` only names an argument."""
+    for index, token in enumerate(tokens):
+        if token.token_type == TokenType.COLON_EQ:  # MySQL's `@a := 1`
+            if index < 2 or tokens[index - 2].token_type not in _BEFORE_A_NAMED_VALUE or "@" in tokens[index - 1].text:
+                return True
+        elif token.text.startswith("@") and token.token_type not in _QUOTED and dialect in (None, "tsql"):
+            # SQL Server's `SELECT @a = 1`. Some dialects make two tokens of `@a`.
+            end = index + 2 if token.text == "@" else index + 1
+            after = "".join(other.text for other in tokens[end : end + 2])
+            if re.match(r"[-+*/%&|^]?=", after) and tokens[index - 1].text.lower() not in _BEFORE_A_CONDITION:
+                return True
+    return False
+
+
+def _has_locking_hint(tokens: list[Token]) -> bool:
+    return any(token.text.lower() in _LOCKING_HINTS and token.token_type not in _QUOTED for token in tokens)
+
+
 def _tree_inside(tree: exp.Expr, allowed: Collection[str], excepted: Sequence[str]) -> bool:
     if isinstance(tree, exp.Show) or (isinstance(tree, exp.Command) and tree.name.upper() == "SHOW"):
         return "show" in allowed and not excepted and "(" not in tree.sql()
-    if not all(kind in allowed for kind in _kinds(tree)):
+    nodes = list(tree.walk())
+    if not all(kind in allowed for kind in _kinds(tree, nodes)):
         return False
-    functions = (node.name if isinstance(node, exp.Anonymous) else node.sql_name() for node in tree.find_all(exp.Func))
-    names = [name.lower() for name in functions]
-    fields = (node.name.lower() for node in tree.find_all(exp.Column, exp.Dot) if node.args.get("table", True))
-    packages = (node.this.name.lower() for node in tree.find_all(exp.Dot) if isinstance(node.expression, exp.Func))
-    if any(map(_FUNCTIONS.fullmatch, [*names, *filter(_AS_FIELD.fullmatch, fields), *packages])):
+    functions = []
+    packages_and_fields: list[str] = []
+    for node in nodes:
+        if isinstance(node, exp.Func):
+            name = (node.name if isinstance(node, exp.Anonymous) else node.sql_name()).lower()
+            functions.append(name)
+            if name == "query" and isinstance(node.parent, exp.Table):
+                return False  # DuckDB runs its text
+            if name == "last_insert_id" and node.expressions:
+                return False  # with an argument, MySQL sets it
+        if isinstance(node, (exp.Column, exp.Dot)) and node.args.get("table", True):
+            packages_and_fields += filter(_AS_FIELD.fullmatch, [node.name.lower()])
+        if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
+            packages_and_fields.append(node.this.name.lower())
+    if any(map(_FUNCTIONS.fullmatch, {*functions, *packages_and_fields})):
         return False
-    if any(isinstance(t.this, exp.Anonymous) and t.this.name.lower() == "query" for t in tree.find_all(exp.Table)):
-        return False  # DuckDB runs its text
-    tables = list(_tables(tree))
-    return not any(map(_FILE.fullmatch, tables)) and not any(_is_excepted(name, excepted) for name in names + tables)
+    tables = list(_tables(nodes))
+    if any(map(_FILE.fullmatch, tables)):
+        return False
+    return not any(_is_excepted(name, excepted) for name in {*functions, *tables})
 
 
-def _tables(tree: exp.Expr) -> Iterator[str]:
+def _tables(nodes: list[exp.Expr]) -> Iterator[str]:
     """Every name that a database could take for a table's."""
-    for node in tree.find_all(exp.Table, exp.Lateral, exp.TableFromRows, exp.In):
+    for node in nodes:
+        if not isinstance(node, (exp.Table, exp.Lateral, exp.TableFromRows, exp.In)):
+            continue
         source = node.args.get("field") if isinstance(node, exp.In) else node.this  # SQLite has `x IN table`
         if isinstance(source, exp.Identifier | exp.Column | exp.Dot | exp.Literal):
             yield from (source.name, source.name.partition("@")[0].rpartition(".")[2])
@@ -126,12 +168,12 @@ def _hides_statement(trees: Sequence[exp.Expr], tokens: list[Token]) -> bool:
     return bool(bare) and any((node.alias or node.name).lower() in bare for node in aliases)
 
 
-def _kinds(tree: exp.Expr) -> Iterator[str]:
+def _kinds(tree: exp.Expr, nodes: list[exp.Expr]) -> Iterator[str]:
     if isinstance(tree, exp.Query | exp.Values):
         yield "select"
     elif type(tree) not in _WRITES:
         yield "describe" if isinstance(tree, exp.Describe) else "other"
-    for node in tree.walk():
+    for node in nodes:
         if type(node) in _WRITES:
             yield _WRITES[type(node)]
         if isinstance(node, _EFFECTS):
