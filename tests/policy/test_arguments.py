@@ -1,6 +1,7 @@
 """What a policy does to arguments and to the tools that the model sees."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -176,7 +177,8 @@ def test_executions_and_servers(tmp_path):
     }
     verdict = judge(policy, "notify", {})
     assert (verdict.action, verdict.reason, policy.stateful) == ("approve", "write", True)
-    assert verdict.execution == Execution(None, "http://127.0.0.1:1/", None, {"X-Key": "KEY"}, False, True, 120, 10)
+    expected = Execution(None, "http://127.0.0.1:1/", None, {"X-Key": "KEY"}, False, True, 120, 10)
+    assert verdict.execution == replace(expected, identity=verdict.execution.identity)
 
 
 def test_an_offered_tool_is_described_by_its_signature(tmp_path):

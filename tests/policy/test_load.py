@@ -245,3 +245,26 @@ def test_any_model_gets_the_same_errors(tmp_path):
     (tmp_path / "c.yaml").write_text("upstreams:\n  - url: a\n  - ulr: b\n")
     with pytest.raises(PolicyError, match=r'c.yaml:3: upstreams\[1\]: unknown key "ulr"\n  did you mean "url"'):
         read_model(tmp_path / "c.yaml", Settings)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("entry", "named"),
+    [
+        ('check: &shared "t:ok"', "t.py"),
+        ("check: !!str t:ok", "t.py"),
+        ("check: >-\n      t:ok", "t.py"),
+        ("check: # ours\n      t:ok", "t.py"),
+        ('"che\\x63k": "\\x74:ok"', "t.py"),
+        ("args: {a: {check: &c 't:ok'}}", "t.py"),
+        ("schema: &s 'a, b.json'", "a, b.json"),
+        ("schema: pay.schema", "pay.schema"),
+    ],
+)
+def test_the_fingerprint_follows_a_file_however_it_is_named(tmp_path, entry, named, encoding):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(f"default: allow\ntools:\n  pay:\n    {entry}\n", encoding)
+    (tmp_path / named).write_text("1")
+    before = fingerprint(policy)
+    (tmp_path / named).write_text("2")
+    assert fingerprint(policy) != before

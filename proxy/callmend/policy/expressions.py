@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import re2
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
 
 from callmend.jsontext import Json, JsonObject
+from callmend.policy import cel_tree
+from callmend.policy.cel_tree import Node
 from callmend.policy.mistakes import Unevaluable, likely
 from callmend.policy.names import fold
 
@@ -18,36 +21,34 @@ _EXAMPLE = 'write CEL, such as: args.amount > 500 && caller.role != "admin"'
 _UNSAFE = re.compile(r"[\x00\ud800-\udfff]")
 _QUIET = re2.Options()
 _QUIET.log_errors = False
+_COMPARISONS = ("_<_", "_<=_", "_>_", "_>=_", "_==_", "_!=_")
 
-# The library shows no syntax tree. With its string literals numbered, the text is regular enough to search.
-_LITERAL = re.compile(
-    r"""//[^\n]*|(?<!\w)[bB]?[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
-    r"""|(?P<quote>'''|\"\"\"|'|")(?:\\.|[^\\])*?(?P=quote)""",
-    re.DOTALL,
-)
-_ARGS = r"(?<![\w.])args\b"
-_KEY = r"(?:\s*\.\s*(\w+)\b(?!\s*\()|\s*\[\s*#(\d+)\s*\])"
-_PRESENT = r"#(\d+)\s*in\s+"
-_NUMBER = r"-?\d[\d.]*"
-_COMPARED = r"\s*(?:[<>]=?|[=!]=)\s*"
+Keys = tuple[str, ...]
 
 
 class Expression:
-    """A compiled expression, with what can be told from its text. Raises ValueError as "cause\\nfix"."""
+    """A compiled expression, with what its syntax tree tells of it. Raises ValueError as "cause\\nfix"."""
 
     def __init__(self, source: str) -> None:
         self.source = source
         self._program = _compile(source)
-        self._literals: list[str] = []
-        self._code = code = _LITERAL.sub(self._number, source)
-        self._check_patterns()
-        self.guarded = self._names(rf"has\s*\(\s*args{_KEY}\s*\)") | self._names(rf"(){_PRESENT}args\b(?!\s*[.\[])")
-        self.reads = self.guarded | self._names(_ARGS + _KEY)
-        self.reads_all = bool(re.search(_ARGS, re.sub(rf"{_ARGS}{_KEY}|{_PRESENT}args\b(?!\s*[.\[])", "", code)))
-        self.numbers = self._compared_with(_NUMBER)
-        self.flags = self._compared_with("(?:true|false)")
-        inner = self._names(_KEY, re.sub(rf"(?<![\w.])(?:args|caller){_KEY}", "_", code))
-        self._inner = {fold(name): name for name in inner | self._names(rf"(){_PRESENT}(?!args\b(?!\s*[.\[]))")}
+        tree = cel_tree.read(self._program.serialize())
+        nodes = list(tree.walk())
+        _check_patterns(nodes)
+        lookups = [lookup for node in nodes if (lookup := _lookup(node))]
+        in_args = [lookup for lookup in lookups if _is_variable(lookup.holder, "args")]
+
+        self.variables = frozenset(node.text for node in nodes if node.kind == "name").intersection(_VARIABLES)
+        self.reads = frozenset(lookup.key for lookup in in_args)
+        self.guarded = frozenset(lookup.key for lookup in in_args if lookup.tests_presence)
+        # Whether it uses `args` in any other way too, as in `size(args)` or `args[name]`.
+        self.reads_all = sum(_is_variable(node, "args") for node in nodes) > len(in_args)
+        self.argument = _argument(tree)  # where the whole expression is one argument, such as `args.order.total`
+        self.numbers = _compared_with("number", nodes)
+        self.flags = _compared_with("bool", nodes)
+        self._inner_keys = {
+            fold(lookup.key): lookup.key for lookup in lookups if not _is_variable(lookup.holder, "args", "caller")
+        }
 
     @property
     def is_condition(self) -> bool:
@@ -56,10 +57,10 @@ class Expression:
     def value(self, arguments: JsonObject, caller: Mapping[str, Json], model: str) -> Json:
         """Raises Unevaluable."""
         used = arguments if self.reads_all else {name: arguments[name] for name in self.reads if name in arguments}
-        data: JsonObject = {"args": {_plain(key, {}): _plain(item, self._inner) for key, item in used.items()}}
-        if "caller" in self._code:  # handing a value to the library costs more than most expressions do
+        data: JsonObject = {"args": {_plain(key, {}): _plain(item, self._inner_keys) for key, item in used.items()}}
+        if "caller" in self.variables:  # handing a value to the library costs more than most expressions do
             data["caller"] = _plain({key: item for key, item in caller.items() if item is not None}, {})
-        if "model" in self._code:
+        if "model" in self.variables:
             data["model"] = _plain(model, {})
         result = self._program.eval(data=data)
         if result.type() == cel.Type.ERROR:
@@ -81,26 +82,53 @@ class Expression:
             raise Unevaluable("its result is neither true nor false")
         return answer
 
-    def _number(self, literal: re.Match[str]) -> str:
-        if literal[0].startswith("//"):
-            return ""
-        self._literals.append(literal[0])
-        return f"#{len(self._literals) - 1}"
 
-    def _literal(self, number: str) -> str:
-        return str(_compile(self._literals[int(number)]).eval().value())
+class _Lookup(NamedTuple):
+    holder: Node
+    key: str
+    tests_presence: bool
 
-    def _names(self, pattern: str, code: str | None = None) -> frozenset[str]:
-        return frozenset(name or self._literal(number) for name, number in re.findall(pattern, code or self._code))
 
-    def _compared_with(self, literal: str) -> frozenset[str]:
-        before = self._names(rf"{_ARGS}{_KEY}{_COMPARED}{literal}")
-        return before | self._names(rf"{literal}{_COMPARED}{_ARGS}{_KEY}(?![\w.\[])")
+def _lookup(node: Node) -> _Lookup | None:
+    """The four ways to name a key outright: `a.key`, `has(a.key)`, `a["key"]` and `"key" in a`."""
+    match node:
+        case Node("select" | "has", key, (holder,)):
+            return _Lookup(holder, key, node.kind == "has")
+        case Node("call", "_[_]", (holder, Node("text", key))):
+            return _Lookup(holder, key, False)
+        case Node("call", "@in", (Node("text", key), holder)):
+            return _Lookup(holder, key, True)
+    return None
 
-    def _check_patterns(self) -> None:
-        for number in re.findall(r"\bmatches\s*\((?:[^(),]*,)?\s*#(\d+)\s*\)", self._code):
+
+def _is_variable(node: Node, *names: str) -> bool:
+    return node.kind == "name" and node.text in names
+
+
+def _argument(node: Node) -> Keys:
+    """The keys that lead from `args` to `node`, or none if it is anything else."""
+    keys: Keys = ()
+    while (lookup := _lookup(node)) and not lookup.tests_presence:
+        keys = (lookup.key, *keys)
+        node = lookup.holder
+    return keys if _is_variable(node, "args") else ()
+
+
+def _compared_with(kind: cel_tree.Kind, nodes: list[Node]) -> frozenset[Keys]:
+    """The arguments that are compared with a constant of that kind."""
+    found: set[Keys] = set()
+    for node in nodes:
+        if node.kind == "call" and node.text in _COMPARISONS and any(side.kind == kind for side in node.children):
+            found.update(filter(None, map(_argument, node.children)))
+    return frozenset(found)
+
+
+def _check_patterns(nodes: list[Node]) -> None:
+    """The library would find a broken regex only when a call comes."""
+    for node in nodes:
+        if node.kind == "call" and node.text == "matches" and node.children[-1].kind == "text":
             try:
-                re2.compile(self._literal(number), _QUIET)
+                re2.compile(node.children[-1].text, _QUIET)
             except re2.error as error:
                 cause = error.args[0].decode(errors="replace")
                 raise ValueError(f"broken regex: {cause}\nwrite it in RE2 syntax, which has no lookaround") from None

@@ -65,7 +65,7 @@ def _condition(value: Json) -> Expression:
 
 def _identity(value: Json) -> Expression:
     expression = Expression(_text(value))
-    if expression.reads or expression.reads_all:
+    if "args" in expression.variables:
         raise ValueError("an injected value cannot come from args, which the model writes\nuse caller.user or the like")
     return expression
 

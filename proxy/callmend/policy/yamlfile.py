@@ -40,12 +40,13 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.mistakes: list[Mistake] = []
+        self.data: bytes | None = None  # as it was read
         self.value: Json = None
         self._lines: dict[Place, int] = {}
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.Resolver = _Version12
         try:
-            data = path.read_bytes()
+            data = self.data = path.read_bytes()
             root = self._yaml.compose(data)
             if root is not None:
                 self.value = self._read(root, ())

@@ -43,10 +43,10 @@ def stand_in(policy: Policy, tool: Tool) -> Tool:
             if hint != "null" and "type" not in argument.keywords:
                 declared["type"] = hint
         for rule in entry.rules:
-            for name in rule.when.numbers:
-                _declare(schema, (name,))["type"] = "number"
-            for name in rule.when.flags:
-                _declare(schema, (name,))["type"] = "boolean"
+            for keys in rule.when.numbers:
+                _declare(schema, keys)["type"] = "number"
+            for keys in rule.when.flags:
+                _declare(schema, keys)["type"] = "boolean"
         for name in entry.inject:
             if not is_glob(clause.pattern):
                 _declare(schema, parse(name).steps)

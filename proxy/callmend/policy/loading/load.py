@@ -1,7 +1,7 @@
 """From a file, or a folder of files, to a Policy. Every mistake is found before any is reported."""
 
+import copy
 import inspect
-import re
 import shlex
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
@@ -23,10 +23,10 @@ from callmend.policy.yamlfile import Document
 from callmend.schema import SchemaError
 
 _SETTINGS = ("default", "attempts", "steps", "check_timeout", "max_calls", "on_deny", "unknown")
-_SCHEMA_FILE = re.compile(r"""schema["']?\s*:\s*["']?([^\n"'{},#]+\.(?:json|ya?ml))""", re.IGNORECASE)
-_MODULE = re.compile(r"""(?:check|python)["']?\s*:\s*["']?([\w.]+):""")
 
 File = tuple[Document, PolicyFile]
+
+_parsed: dict[Path, Document] = {}
 
 
 def load_policy(path: Path, *, shadow: bool = False) -> Policy:
@@ -72,13 +72,34 @@ def with_mcp_tools(policy: Policy, tools: Mapping[str, Tool]) -> Policy:
 
 def fingerprint(path: Path) -> Hashable:
     """Changes when the policy does, or a schema file that it names, or a Python module beside it."""
-    texts: dict[Path, bytes | None] = {file: _bytes(file) for file in _yaml_files(path)}
-    for file, data in list(texts.items()):
-        text = (data or b"").decode(errors="replace")
-        named = [file.parent / name for name in _SCHEMA_FILE.findall(text)]
-        named += [found for name in set(_MODULE.findall(text)) for found in references.files_of(name, file.parent)]
-        texts |= {other: _bytes(other) for other in set(named)}
+    texts: dict[Path, bytes | None] = {}
+    for file in _yaml_files(path):
+        document = _document(file)
+        texts[file] = document.data
+        named = [file.parent / name for name in _schema_files(document)]
+        for module in set(_modules(document.value)):
+            named += references.files_of(module, file.parent)
+        texts |= {other: _bytes(other) for other in named}
     return hash(frozenset(texts.items()))
+
+
+def _document(file: Path) -> Document:
+    """Parses a file again only when its bytes have changed: a server looks several times a second."""
+    known = _parsed.get(file)
+    if known is None or known.data is None or known.data != _bytes(file):
+        known = _parsed[file] = Document(file)
+    document = copy.copy(known)
+    document.mistakes = list(known.mistakes)
+    return document
+
+
+def _modules(value: Json) -> Iterator[str]:
+    """The module of each Python reference in a policy, which may have mistakes."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if key in ("check", "python") and isinstance(item, str):
+                yield item.partition(":")[0]
+            yield from _modules(item)
 
 
 def _bytes(file: Path) -> bytes | None:
@@ -96,7 +117,7 @@ def _yaml_files(path: Path) -> list[Path]:
 
 
 def _documents(path: Path) -> list[Document]:
-    documents = [Document(file) for file in _yaml_files(path)]
+    documents = [_document(file) for file in _yaml_files(path)]
     schemas = {(document.path.parent / name).resolve() for document in documents for name in _schema_files(document)}
     documents = [document for document in documents if len(documents) == 1 or document.path.resolve() not in schemas]
     if not documents:
