@@ -15,7 +15,7 @@ from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy import paths
 from callmend.wire.cap import results_in, within_cap
 from callmend.wire.errors import bad_request
-from callmend.wire.shape import argument_text, parsed_object
+from callmend.wire.shape import NOTE, argument_text, parsed_object
 
 _ASSISTANT = re.compile(rb'"assistant"')
 
@@ -73,9 +73,9 @@ class History(ABC):
     @abstractmethod
     def calls(self, item: JsonObject) -> Iterator[PastCall]: ...
 
-    @abstractmethod
     def add_note(self, position: int, note: str) -> None:
         """Adds text for the model just before `position`."""
+        self.items.insert(position, {"role": NOTE, "content": note})
 
     def mark(self, reply: Sequence[JsonObject]) -> str:
         """Something in a reply without calls that no other reply has."""

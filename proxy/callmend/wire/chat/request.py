@@ -10,7 +10,7 @@ from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, declared
 from callmend.wire.request import Request
-from callmend.wire.shape import member, objects_in, schema_in, string, with_text
+from callmend.wire.shape import member, objects_in, schema_in, string
 
 MAX_CHOICES = 128
 
@@ -28,12 +28,6 @@ class ChatHistory(History):
             for kind, field in (("function", "arguments"), ("custom", "input")):
                 if isinstance(holder := call.get(kind), dict):
                     yield PastCall(string(call.get("id")), string(holder.get("name")), holder, field)
-
-    def add_note(self, position: int, note: str) -> None:
-        # Into the message before: some servers refuse a user message after a tool's, and some after a user's.
-        if position:
-            before = self.items[position - 1]
-            before["content"] = with_text(before.get("content"), note, "text")
 
 
 class ChatRequest(Request):

@@ -10,7 +10,7 @@ from callmend.wire.errors import unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
 from callmend.wire.request import Request
-from callmend.wire.shape import member, objects_in, schema_in, string, text_of, with_text
+from callmend.wire.shape import member, objects_in, schema_in, string, text_of
 
 _HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
 _TOOLSET = "_toolset_"
@@ -39,11 +39,6 @@ class MessagesHistory(History):
         kept = [block for block in blocks if not string(block.get("type")).endswith("thinking")]
         if len(kept) < len(blocks):
             item["content"] = kept or _blocks("…")
-
-    def add_note(self, position: int, note: str) -> None:
-        if position:
-            before = self.items[position - 1]
-            before["content"] = with_text(_blocks(before.get("content")), note, "text")
 
     def splice(self, span: slice, items: list[JsonObject]) -> None:
         # A request may have only four cache breakpoints, so the client's own stand, and no remembered ones.

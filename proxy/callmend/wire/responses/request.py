@@ -83,9 +83,6 @@ class ResponsesHistory(History):
         ids = (string(item.get("id")) for item in reversed(reply) if self.is_reply(item) and not is_invented(item))
         return next(filter(None, ids), "")
 
-    def add_note(self, position: int, note: str) -> None:
-        self.items.insert(position, {"role": "user", "content": note})
-
     def gather(self, span: slice, real: Sequence[JsonObject]) -> slice:
         # Hosted tools' outputs stand among a reply's items, and some clients put each output straight after its call.
         ids, calls = {string(item.get("id")) for item in real} - {""}, self.unanswered(real).keys()
