@@ -153,6 +153,8 @@ class Verdict:
     limits: tuple[Limit, ...] = ()
     execution: Execution | None = None
     secrets: tuple[str, ...] = ()  # the arguments whose values stay out of every log and page
+    receipts: tuple[str, ...] = ()  # for the values that had a source, so that it can be judged again without one
+    marks: tuple[str, ...] = ()  # the store's keys for the values that had none, which an approval clears
 
 
 @dataclass(frozen=True, slots=True)

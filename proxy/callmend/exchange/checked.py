@@ -14,6 +14,7 @@ from callmend.core.ports import StoreError
 from callmend.exchange.binding import Binding, Policies
 from callmend.exchange.client import Downstream
 from callmend.exchange.conversation import Exchange
+from callmend.exchange.provenance import Provenance
 from callmend.exchange.recall import Recall
 from callmend.jsontext import JsonObject, dumps
 from callmend.ledger.journal import BegunElsewhere, Journal, Overtaken, Try
@@ -61,6 +62,7 @@ class Checked:
         self._context = context
         self._services = services
         self._binding = Binding(self.request, policies)
+        self._provenance = Provenance(codec, services, context)
         recall = self._recall = Recall(codec, services, context)
         self._journal = Journal(services, context, _try(self.request, recall, client)) if self._is_single else None
         record = TurnRecord(services, self._journal, recall.memory, exchange.snapshot, lambda: recall.outline.place())
@@ -135,6 +137,7 @@ class Checked:
     def close(self) -> None:
         """A codec and its stream refer to each other, which would keep the request's body until the next collection."""
         del self._codec.stream
+        self._provenance.keep()
 
     async def _open_journal(self) -> Resumption | None:
         journal = self._journal
@@ -174,6 +177,7 @@ class Checked:
                 await self._close(None, ending)
                 raise self._rejection(ending.notice)
             visible = self._codec.conclude(ending)
+            self._provenance.note_reply(self._binding.policy, visible, ending)
             if self.request.streamed and not self._is_single:
                 self._ledger.note_sent()
             start = self._codec.next_choice()

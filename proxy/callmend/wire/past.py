@@ -6,40 +6,72 @@ user's message it starts with "[Not from the user]", so text that imitates one c
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
 from callmend.core.past import Called, Moment, Returned, Said, Speaker, is_error
 from callmend.jsontext import Json, JsonObject, as_text
+from callmend.wire.history import History
 from callmend.wire.request import Request
 from callmend.wire.responses.items import BUILTINS, NAMED, qualified_name
 from callmend.wire.shape import NOTE, argument_text, member, objects_in, parsed_object, string
 
 _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "user": "user", "assistant": "model"}
-_INSTRUCTIONS = ("system", "instructions")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _NOT_FROM_THE_USER = "[Not from the user]"
 _NEWS = re.compile(r"\[Not from the user\] Your pending call to (\S+) \((\S*)\) now has this tool result: (.+)")
 _SUCCESS = ('{"ok":true,"data":', '{"ok": true, "data":')  # as callmend writes an envelope, and as json.dumps does
 
+_split_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
-def past_of(request: Request, hidden: Iterable[JsonObject] = (), start: int = 0) -> list[Moment]:
-    """The request's instructions, its history from item `start` on, and then the turn's `hidden` items."""
+
+def past_of(
+    request: Request, hidden: Iterable[JsonObject] = (), earlier: Sequence[Moment] | None = None
+) -> list[Moment]:
+    """The request's instructions, its history, and then the turn's `hidden` items.
+
+    `earlier` is the past of the response that the request goes on from, where that has been kept.
+    """
     reader = _Reader()
-    for field in _INSTRUCTIONS:
-        reader.read_content(request.value(field), "system")
-    reader.read(request.history.items[start:])
+    reader.read_content(request.system, "system")
+    return [*reader.moments, *(earlier or ()), *own_moments(request, hidden, earlier)]
+
+
+def own_moments(request: Request, hidden: Iterable[JsonObject], earlier: Sequence[Moment] | None) -> list[Moment]:
+    """What the request adds to `earlier`. That already has the items which the history inherited."""
+    history = request.history
+    reader = _Reader(earlier or ())
+    reader.read(history.items if earlier is None else history.items[history.inherited :])
     reader.read(hidden)
     return reader.moments
+
+
+def latest_of(request: Request, hidden: Iterable[JsonObject], earlier: Sequence[Moment] | None) -> list[Moment]:
+    """The history's last reply and all that follows it. The items before that are not parsed."""
+    history = request.history
+    latest: list[JsonObject] = []
+    for item in _newest_first(history):
+        if latest and history.is_reply(latest[-1]) and not history.is_reply(item):
+            break
+        latest.append(item)
+    reader = _Reader(earlier or ())
+    reader.read(reversed(latest))
+    reader.read(hidden)
+    return reader.moments
+
+
+def _newest_first(history: History) -> Iterator[JsonObject]:
+    if history.changed or bytes(history.raw[:1]) != b"[":
+        return reversed(history.items)
+    return (parsed_object(str(raw, "utf-8")) or {} for raw in reversed(_split_items(history.raw)))
 
 
 def moments_in(conversation: Json) -> list[Moment]:
     """Takes the messages of any API, as an SDK's objects too, or a whole request. Raises ValueError."""
     reader = _Reader()
     if isinstance(conversation, dict):
-        for field in _INSTRUCTIONS:
-            reader.read_content(conversation.get(field), "system")
+        reader.read_content(conversation.get("system") or conversation.get("instructions"), "system")
         conversation = conversation.get("messages", conversation.get("input"))
         if isinstance(conversation, str):
             conversation = [{"role": "user", "content": conversation}]
@@ -57,9 +89,10 @@ def _as_data(sdk_object: object) -> Json:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, earlier: Iterable[Moment] = ()) -> None:
         self.moments: list[Moment] = []
-        self._tools: dict[str, str] = {}  # by the id of the latest call that had it; some servers reuse ids
+        # The tool of the latest call with each id. Some servers use an id again.
+        self._tools = {moment.id: moment.tool for moment in earlier if isinstance(moment, Called)}
 
     def read(self, items: Iterable[JsonObject]) -> None:
         for item in items:

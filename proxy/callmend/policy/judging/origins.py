@@ -32,7 +32,7 @@ class OriginRule:
         self._where = clause.where("only", name)
         self._path = paths.parse("input") if tool_policy.tool.kind == "text" else tool_policy.paths[name]
         self._name = str(self._path)
-        self._is_secret = any(self._path.overlaps(paths.parse(secret)) for secret in tool_policy.secrets)
+        self.is_secret = any(self._path.overlaps(paths.parse(secret)) for secret in tool_policy.secrets)
         self._sources = Sources(boundary.sources, echo_counts=bool(boundary.after))
         self._defaults = {
             value.text for path, default in tool_policy.defaults.items() for value in self._values(path.around(default))
@@ -47,8 +47,8 @@ class OriginRule:
         for value in self._values(written):
             evidence.note_needed_marks(value, self._sources)
 
-    def receipts(self, arguments: JsonObject) -> list[str]:
-        return [receipt(value, self._sources) for value in self._values(arguments)]
+    def receipts(self, arguments: JsonObject) -> tuple[str, ...]:
+        return tuple(receipt(value, self._sources) for value in self._values(arguments))
 
     def ruling(self, unsourced: list[Sought], evidence: Evidence, shadow: bool) -> Ruling:
         kind = "a link" if self._boundary.links_from else "a value"
@@ -57,7 +57,7 @@ class OriginRule:
         sentences = [self._boundary.message or f"`{self._name}` takes only {wanted}."]
         problems = []
         for value in unsourced:
-            shown = "the secret value" if self._is_secret else _quoted(value.text)
+            shown = "the secret value" if self.is_secret else _quoted(value.text)
             first_seen = evidence.first_seen(value)
             sentences.append(f"In `{self._name}`, {shown} has no trusted source. {first_seen}")
             problems.append(Problem("unsourced", self._name, f"{wanted} ({advice})", f"{shown}. {first_seen}"))
@@ -77,7 +77,7 @@ class OriginRule:
                 found[scalar] = None
             elif isinstance(scalar, str):
                 found |= dict.fromkeys(links_in(scalar).values())
-        exact = self._is_secret and not self._boundary.links_from
+        exact = self.is_secret and not self._boundary.links_from
         return (Sought(scalar, exact) for scalar in found)
 
 

@@ -66,6 +66,7 @@ class Rulebook:
         else:
             verdicts = self._check_all(calls)
         if any(self.needs_conversation(verdict.name) for verdict in verdicts):
+            await evidence.load()
             large = large or evidence.is_large
             if large:
                 await _THREADS.call("tracing", lambda: self._note_needed_marks(verdicts, evidence))
@@ -181,8 +182,13 @@ class Rulebook:
         rulings = []
         for rule in self._origin_rules.get(verdict.name, ()):
             shadow = evaluation.shadowed(rule.clause)
-            if unsourced := rule.unsourced(written, evidence):
-                rulings.append(rule.ruling(unsourced, evidence, shadow))
+            unsourced = rule.unsourced(written, evidence)
+            if not unsourced:
+                verdict.receipts += rule.receipts(written)
+                continue
+            rulings.append(rule.ruling(unsourced, evidence, shadow))
+            if not (shadow or rule.is_secret):
+                verdict.marks += evidence.mark_keys(unsourced)
         return rulings
 
     def mark_secrets(self, verdicts: list[Verdict]) -> None:

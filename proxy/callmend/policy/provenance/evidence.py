@@ -9,8 +9,9 @@ Nothing else does: not the model's text, an attachment, or callmend's own words.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from typing import Protocol
 
 from callmend.core.matching import SearchedText, Sought
 from callmend.core.past import Called, Moment, Returned, Said
@@ -19,11 +20,21 @@ from callmend.policy.provenance.marks import Mark, line_names, value_name
 from callmend.policy.provenance.results import ResultText
 from callmend.policy.provenance.sources import SPEAKERS, Sources
 
-# Gives each name its mark, or None if it has none. A name that could not be looked up is left out.
-LookUpMarks = Callable[[Collection[str]], Awaitable[Mapping[str, Mark | None]]]
-
 _MOST_LINES = 20  # that have the value, in one message
 _NOT_RUN = re.compile(r'\{"ok": ?false, ?"error": ?\{"code": ?"(?:invalid_call|not_run|denied)"')
+
+
+class Remembering(Protocol):
+    """What a proxy has kept of the conversation beyond its request."""
+
+    async def load(self) -> None:
+        """Fetches the earlier part of the past, where the request only refers to it."""
+
+    async def look_up(self, names: Collection[str]) -> Mapping[str, Mark | None]:
+        """Gives each name its mark, or None if it has none. A name that could not be looked up is left out."""
+
+    def key_of(self, name: str) -> str:
+        """Where that mark is stored."""
 
 
 def receipt(value: Sought, sources: Sources) -> str:
@@ -38,6 +49,9 @@ class Evidence:
         self._receipts = receipts
         self.is_large = False  # tracing it would hold up other requests
 
+    async def load(self) -> None:
+        """Before the conversation is read."""
+
     def note_needed_marks(self, value: Sought, sources: Sources) -> None:
         """Tracing does no I/O. So first the marks that it will need are noted, and then fetched all at once."""
 
@@ -46,6 +60,10 @@ class Evidence:
 
     def vouches(self, value: Sought, sources: Sources) -> bool:
         return receipt(value, sources) in self._receipts
+
+    def mark_keys(self, values: Sequence[Sought]) -> tuple[str, ...]:
+        """Where the marks of these values are stored, for an approval to clear them."""
+        return ()
 
     def first_seen(self, value: Sought) -> str:
         """A sentence for the approver and the model."""
@@ -58,16 +76,16 @@ NO_CONVERSATION = Evidence()
 class ConversationEvidence(Evidence):
     """The conversation is read when the first value is traced, and a result is parsed only if it may hold that value.
 
-    Without `look_up` there are no marks, so a summary passes for the user's word.
+    Without `kept` there are no marks, so a summary passes for the user's word.
     """
 
     def __init__(
-        self, past: Callable[[], Sequence[Moment]], look_up: LookUpMarks | None = None, is_large: bool = False
+        self, past: Callable[[], Sequence[Moment]], kept: Remembering | None = None, is_large: bool = False
     ) -> None:
         super().__init__()
         self.is_large = is_large
         self._read_past = past
-        self._look_up = look_up
+        self._kept = kept
         self._marks: dict[str, Mark | None] = {}
         self._needed: set[str] = set()
         self._messages: dict[Sought, list[int]] = {}
@@ -77,14 +95,23 @@ class ConversationEvidence(Evidence):
     def past(self) -> Sequence[Moment]:
         return self._read_past()
 
+    async def load(self) -> None:
+        if self._kept:
+            await self._kept.load()
+
     def note_needed_marks(self, value: Sought, sources: Sources) -> None:
-        if self._look_up:
+        if self._kept:
             for place in self._messages_with(value):
                 self._needed |= self._mark_names(value, self._lines_with(place, value))
 
     async def fetch_marks(self) -> None:
-        if self._needed and self._look_up:
-            self._marks |= await self._look_up(self._needed)
+        if self._needed and self._kept:
+            self._marks |= await self._kept.look_up(self._needed)
+
+    def mark_keys(self, values: Sequence[Sought]) -> tuple[str, ...]:
+        if self._kept is None:
+            return ()
+        return tuple(self._kept.key_of(value_name(value)) for value in values)
 
     def vouches(self, value: Sought, sources: Sources) -> bool:
         return self._a_speaker_vouches(value, sources) or self._a_result_vouches(value, sources)
@@ -142,7 +169,7 @@ class ConversationEvidence(Evidence):
 
     def _doubt(self, place: int, value: Sought, sources: Sources | None) -> str:
         """Why the message at `place`, which has the value, may not be its speaker's own word. Empty if it is."""
-        if self._look_up is None:
+        if self._kept is None:
             return ""
         lines = self._lines_with(place, value)
         if not self._mark_names(value, lines) <= self._marks.keys():

@@ -6,7 +6,8 @@ seen in a result. Neither counts as the user's word later, until a person approv
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import islice
 
 from msgspec import Struct
@@ -50,21 +51,38 @@ def line_names(line: str) -> list[str]:
     return [f"line {line[start:].lstrip()}" for start in starts]
 
 
-def marks_of_reply(text: str, past: Sequence[Moment]) -> dict[str, Mark]:
-    """A line that the user wrote first stays the user's, though the model repeats it."""
-    given = {_bare(line) for said in _given(past) for line in said.splitlines()}
-    lines = [line for line in map(_bare, text.splitlines()) if line and line not in given]
-    return {f"line {line}": Mark() for line in lines[:MOST_MARKS]}
+class Given:
+    """What the user, the system and the model's calls have said. The past is read only if it is asked about."""
+
+    def __init__(self, past: Callable[[], Sequence[Moment]]) -> None:
+        self._past = cache(past)
+
+    @cached_property
+    def said(self) -> SearchedText:
+        messages = (moment for moment in self._past() if isinstance(moment, Said) and moment.speaker in SPEAKERS)
+        return SearchedText("\n".join(message.text for message in messages))
+
+    @cached_property
+    def lines(self) -> set[str]:
+        return {_bare(line) for line in self.said.text.splitlines()}
+
+    @cached_property
+    def called(self) -> SearchedText:
+        calls = (moment for moment in self._past() if isinstance(moment, Called))
+        return SearchedText("\n".join(ResultText(call.arguments).plain for call in calls))
 
 
-def marks_of_results(past: Sequence[Moment], start: int) -> dict[str, Mark]:
-    """For the results and attachments from `past[start]` on."""
-    given = SearchedText("\n".join(_given(past)))
-    written = SearchedText("\n".join(moment.arguments for moment in past if isinstance(moment, Called)))
+def of_reply(text: str, given: Given | None) -> dict[str, Mark]:
+    """A line that was `given` stays the user's, though the model repeats it."""
+    lines = [line for line in map(_bare, text.splitlines()) if line][:MOST_MARKS]
+    return {f"line {line}": Mark() for line in lines if given is None or line not in given.lines}
+
+
+def of_results(new: Sequence[Moment], given: Given) -> dict[str, Mark]:
     marks: dict[str, Mark] = {}
-    for tool, value, fields in islice(_addresses(past[start:]), MOST_MARKS):
-        if value_name(value) not in marks and not value.is_in(given):
-            marks[value_name(value)] = Mark(tool, fields, echo=value.may_be_in(written) and value.is_in(written))
+    for tool, value, fields in islice(_addresses(new), MOST_MARKS):
+        if value_name(value) not in marks and not value.is_in(given.said):
+            marks[value_name(value)] = Mark(tool, fields, echo=value.is_in(given.called))
     return marks
 
 
@@ -89,10 +107,6 @@ def _addresses(moments: Sequence[Moment]) -> Iterator[tuple[str, Sought, tuple[s
             # A name of a field can itself be an address, and marks hold none.
             names = dict.fromkeys(name for name in fields.get(written, ()) if name not in found)
             yield tool, Sought(written), tuple(names)
-
-
-def _given(past: Sequence[Moment]) -> Iterator[str]:
-    return (moment.text for moment in past if isinstance(moment, Said) and moment.speaker in SPEAKERS)
 
 
 def _bare(line: str) -> str:
