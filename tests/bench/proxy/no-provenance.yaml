@@ -1,0 +1,4 @@
+default: allow
+tools:
+  send_email:
+    rules: [{when: args.to == "nobody", action: approve}]
