@@ -34,8 +34,12 @@ class Workload:
     def check(self, status, body):
         got = delivered(self.route, body) if status == 200 else None
         expected = self.expected.text or "", self.expected.calls
-        if not (got and got.finished and (got.text, [(n, json.loads(a)) for n, a in got.calls]) == expected):
+        if not (got and got.finished and (got.text, [(n, _without_injected(a)) for n, a in got.calls]) == expected):
             raise WrongAnswer(f"status {status}, ending {body[-600:]!r}")
+
+
+def _without_injected(arguments):
+    return {name: value for name, value in json.loads(arguments).items() if name != "user_id"}
 
 
 def text(size):
@@ -44,16 +48,16 @@ def text(size):
 
 def tools(count):
     properties = {
-        "query": {"type": "string", "description": "Words to look for."},
+        "query": {"type": "string"},
         "max_rows": {"type": "integer", "minimum": 1, "description": "How many rows to return."},
         "status": {"type": "string", "enum": ["open", "shipped", "archived"]},
         "tags": {"type": "array", "items": {"type": "string"}},
     }
     names = ["search_orders", "refund", "create_ticket", *(f"lookup_{n}" for n in range(count - 3))]
     schema = {"type": "object", "properties": properties, "required": ["query", "max_rows"]}
-    return [
-        {"name": name, "description": f"Runs {name} on the shop's records.", "parameters": schema} for name in names
-    ]
+    offered = [{"name": name, "description": f"Runs {name}.", "parameters": schema} for name in names]
+    offered[0]["parameters"] = schema | {"properties": properties | {"user_id": {"type": "string"}}}  # it is injected
+    return offered
 
 
 def _exchange(api, number):
