@@ -23,6 +23,7 @@ def check(tmp_path, monkeypatch):
         "call: {name: refund, arguments: {amount: many}}, expect: reask",
         "call: {name: refund, arguments: '{amount: 5,}'}, expect: allow, delivered: {amount: 5}",
         "call: {name: refund, arguments: {amount: 5, b: 1}}, schema: {properties: {amount: {}}}, expect: reask",
+        "call: {name: refund, arguments: {amount: x}}, schema: {properties: {amount: {type: int64}}}, expect: reask",
         "call: {name: other}, expect: deny",
     ],
 )
@@ -37,7 +38,6 @@ def test_a_passing_test(check, test):
         ("expect: allow", "expected allow, got approve by p.yaml:3: This call needs approval."),
         ("expect: approve, shadow: deny", "expected deny in shadow, got nothing"),
         ("expect: approve, delivered: {amount: 9}", 'expected {"amount":9} to be delivered, got {"amount":900}'),
-        ("expect: approve, schema: {type: 5}", 'the schema of tool "refund" is broken'),
     ],
 )
 def test_a_failing_test(check, test, said):
@@ -45,6 +45,20 @@ def test_a_failing_test(check, test, said):
     assert result.exit_code == 1
     assert result.stderr.startswith(f"p.yaml:5: refund: {said}")
     assert result.stderr.endswith("1 of 1 test failed\n")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "exit_code", "start"),
+    [
+        ("{examples: 5}", 1, "p.yaml:5: tools.t.schema.properties.a.examples: is not standard JSON Schema"),
+        ("{type: int}", 0, "warning: p.yaml:5: tools.t.schema.properties.a.type: is not standard JSON Schema"),
+        ("{type: int64}", 1, "p.yaml:5: tools.t.schema.properties.a.type:"),
+    ],
+)
+def test_a_registered_schema_is_held_against_its_metaschema(check, keywords, exit_code, start):
+    result = check(f"tools:\n  t:\n    schema:\n      properties:\n        a: {keywords}\ndefault: allow\n")
+    assert result.exit_code == exit_code
+    assert result.stderr.startswith(start)
 
 
 def test_a_bad_policy(check):

@@ -9,7 +9,7 @@ import pytest
 from callmend.core import calls
 from callmend.core.calls import Call, Shaping, Tool
 from callmend.repair import rules, toolbox, walk
-from callmend.schema import document, patterns, problems, shapes
+from callmend.schema import document, patterns, problems, shapes, slow
 
 PAGE = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text(encoding="utf-8")
 SCHEMA = json.loads(re.search(r"```json\n(.*?)\n```", PAGE, re.DOTALL)[1])
@@ -63,6 +63,7 @@ def test_limits():
         calls.MAX_NESTING,
         toolbox.MAX_PACKED,
         patterns.MAX_BACKTRACKED,
+        slow.MAX_SECONDS,
         problems.MAX_PROBLEMS,
         walk.MAX_RECORDED,
         shapes.MAX_SHAPES,

@@ -243,7 +243,7 @@ def test_the_deepest_nesting_of_unions(leaf, mends, condition):
 def test_the_work_on_wide_unions_is_bounded():
     schema = record(x=array(union(*({"const": n} for n in range(200)))))
     assert mend({"x": ["7"] * 3}, schema).arguments == {"x": [7] * 3}
-    assert mend({"x": ["7"] * (MAX_TRIES // 200 + 1)}, schema).problems[0].code == "too_complex"
+    assert mend({"x": list(map(str, range(MAX_TRIES // 200 + 1)))}, schema).problems[0].code == "too_complex"
 
 
 def test_nesting_hidden_in_a_string_counts():

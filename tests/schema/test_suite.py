@@ -29,12 +29,18 @@ def as_argument(schema, draft):
 
 
 def faults(group, draft):
+    schema = as_argument(group["schema"], draft)
+    cases = group["tests"]
     try:
-        toolbox = Toolbox([Tool("t", as_argument(group["schema"], draft))])
+        toolbox = Toolbox([Tool("t", schema)], strict=True)
     except SchemaError as error:
-        return [] if "localhost:1234" in str(error) else [f"{group['description']}: {error}"]
+        if "localhost:1234" not in str(error):
+            return [f"{group['description']}: {error}"]
+        # In a request, a schema with a remote reference is taken, and must still let no invalid value pass.
+        toolbox = Toolbox([Tool("t", schema)])
+        cases = [case for case in cases if not case["valid"]]
     found = []
-    for case in group["tests"]:
+    for case in cases:
         written = {"x": case["data"]}
         [verdict] = toolbox.check(Call("t", dumps(written).decode()))
         passed = verdict.action == "allow" and same(json.loads(verdict.text, parse_float=Decimal), written)

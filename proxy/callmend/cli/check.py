@@ -26,14 +26,19 @@ def _passes(source: Path) -> bool:
     from callmend.policy.judging.dry_run import failures
     from callmend.policy.loading.lint import warnings
     from callmend.policy.loading.load import load_policy
+    from callmend.policy.loading.metaschema import against_metaschemas
 
     try:
         policy = load_policy(source)
     except PolicyError as error:
         typer.echo(f"{error}\n{count(len(error.mistakes), 'mistake')}; the policy does not load", err=True)
         return False
-    for warning in warnings(policy):
+    mistakes, nonstandard = against_metaschemas(policy)
+    for warning in *warnings(policy), *nonstandard:
         typer.echo(f"warning: {warning}", err=True)
+    if mistakes:
+        typer.echo(f"{PolicyError(mistakes)}\n{count(len(mistakes), 'mistake')} in its schemas", err=True)
+        return False
     failed = 0
     for place, test in policy.tests:
         if found := list(failures(policy, test)):

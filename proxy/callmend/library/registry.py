@@ -97,7 +97,7 @@ class Registry:
             raise SchemaError(f'tool "{name}" is registered twice; give one of them another name')
         schema = describe(function, name).schema if schema is None else copy.deepcopy(schema)
         tool = Tool(name, schema, description_of(function) if description is None else description)
-        Toolbox([tool])  # a bad schema fails here, where it was written
+        Toolbox([tool], strict=True)  # a bad schema fails here, where it was written
         self._tools[name] = (tool, function)
         return function
 

@@ -11,8 +11,9 @@ from callmend.repair.names import Spellings, fold, is_other_option, tool_names
 from callmend.repair.oddities import Tidier, conflict
 from callmend.repair.syntax import Survey, Unreadable, survey
 from callmend.repair.walk import MAX_RECORDED, Change, Walk, rename
+from callmend.schema import Undecided
 from callmend.schema.contract import compile_contract
-from callmend.schema.patterns import MAX_BACKTRACKED, Undecided
+from callmend.schema.patterns import MAX_BACKTRACKED
 from callmend.schema.problems import MAX_PROBLEMS, explain, undeclared
 from callmend.schema.shapes import Node
 from callmend.schema.values import Path
@@ -35,23 +36,24 @@ class Checked:
     value: JsonObject
     repairs: tuple[Repair, ...] = ()
     problems: tuple[Problem, ...] = ()
+    fractions: bool = False  # whether `value` may hold a Decimal
 
 
 class Checker:
     """For one tool; safe to share between threads. Raises SchemaError."""
 
-    def __init__(self, tool: Tool) -> None:
+    def __init__(self, tool: Tool, strict: bool) -> None:
         self._tool = tool
         self._shaping = tool.shaping
-        self.contract = compile_contract((tool.schema, *tool.shaping.schemas))
+        self.contract = compile_contract((tool.schema, *tool.shaping.schemas), strict=strict)
 
     def check(self, value: JsonObject, found: Survey) -> Checked:
         try:
             if not found.oddities and value.keys() <= self._ordinary and self.contract.node.accepts(value):
-                return Checked(value)
+                return Checked(value, fractions=found.fractions)
             return self._mend(value, found)
         except Undecided:
-            return Checked(self._without_injected(value), problems=(_UNDECIDED,))
+            return Checked(self._without_injected(value), problems=(_UNDECIDED,), fractions=found.fractions)
         except Unreadable as error:
             return Checked({}, problems=(error.problem,))
 
@@ -92,7 +94,7 @@ class Checker:
             value = Tidier(changes, problems).tidy(value, [node])
         unchanged = not changes and len(value) == len(written) and not (nested and value != written)
         repairs = tuple(change.repair() for change in changes[:MAX_RECORDED])
-        return Checked(written if unchanged else value, repairs, tuple(problems[:MAX_PROBLEMS]))
+        return Checked(written if unchanged else value, repairs, tuple(problems[:MAX_PROBLEMS]), found.fractions)
 
     def _unwrapped(self, value: JsonObject, changes: list[Change]) -> JsonObject:
         while wrapper := self._wrapper(value):

@@ -18,7 +18,7 @@ class Mended:
 
 def mend(arguments: str | Mapping[str, Json], schema: Json) -> Mended:
     """Checks `arguments` against a JSON Schema, and repairs what has one reading. Raises SchemaError."""
-    toolbox = Toolbox([Tool("tool", schema)])
+    toolbox = Toolbox([Tool("tool", schema)], strict=True)
     try:
         text = arguments if isinstance(arguments, str) else written(arguments)
     except Unreadable as error:

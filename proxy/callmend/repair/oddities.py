@@ -29,6 +29,8 @@ class Tidier:
         for node in nodes:
             self.effort.spend(node)
             shapes += node.fitting(value)
+        if isinstance(value, list) and len(shapes) == 1 and _takes_only_numbers(shapes[0], len(value)):
+            return value
         if isinstance(value, list):
             return [
                 self.tidy(item, {shape.item(index) for shape in shapes}, (*path, index))
@@ -48,6 +50,11 @@ class Tidier:
         if len(self.changes) < MAX_RECORDED:
             self.changes.append(Change("whole_number", path, value, int(value)))
         return int(value)
+
+
+def _takes_only_numbers(shape: Shape, length: int) -> bool:
+    items = [shape.item(index).only_shape for index in (0, length)]
+    return items[0] is items[1] and items[0] is not None and items[0].types == {"number", "integer"}
 
 
 def conflict(path: Path, other: str) -> Problem:

@@ -6,7 +6,7 @@ A rule is only tried on a value that its schema refuses, and only counts if the 
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from callmend.jsontext import Json
 from callmend.repair.dates import read_date, read_date_time, read_time
@@ -43,7 +43,7 @@ _NOTHING = ("", "null", "none", "nil", "n/a")
 
 
 def number_from_string(value: Json, shape: Shape) -> Json:
-    if not isinstance(value, str) or "integer" not in shape.types:
+    if not isinstance(value, str):
         return DECLINE
     text = value.strip()
     if DOT_GROUPS.fullmatch(text):
@@ -53,7 +53,7 @@ def number_from_string(value: Json, shape: Shape) -> Json:
 
 
 def string_from_number(value: Json, shape: Shape) -> Json:
-    if kind(value) not in ("integer", "number") or "string" not in shape.types:
+    if kind(value) not in ("integer", "number"):
         return DECLINE
     if not all(_NUMERIC_FORMATS.fullmatch(str(name)) for name in shape.notes("format")):
         return DECLINE  # 3600 may be a duration or a timestamp, but "3600" is neither
@@ -61,13 +61,13 @@ def string_from_number(value: Json, shape: Shape) -> Json:
 
 
 def boolean_word(value: Json, shape: Shape) -> Json:
-    if kind(value) not in ("string", "integer") or "boolean" not in shape.types:
+    if kind(value) not in ("string", "integer"):
         return DECLINE
     return _BOOLEANS.get(str(value).strip().lower(), DECLINE)
 
 
 def null_word(value: Json, shape: Shape) -> Json:
-    return None if value in NULL_WORDS and "null" in shape.types else DECLINE
+    return None if value in NULL_WORDS else DECLINE
 
 
 def enum_spelling(value: Json, shape: Shape) -> Json:
@@ -84,23 +84,23 @@ def enum_spelling(value: Json, shape: Shape) -> Json:
 
 
 def date_spelling(value: Json, shape: Shape) -> Json:
-    if not isinstance(value, str) or "string" not in shape.types:
+    if not isinstance(value, str):
         return DECLINE
     readers = [_DATE_READERS[name] for name in shape.says("format") if name in _DATE_READERS]
-    if any(map(_DATE_PATTERN.search, shape.says("pattern"))):
+    if any(map(_DATE_PATTERN.search, shape.says("pattern") + shape.says("format"))):  # some are checked as formats
         readers.append(read_date)
     return (readers and readers[0](value)) or DECLINE
 
 
 def json_in_string(value: Json, shape: Shape) -> Json:
-    if not isinstance(value, str) or not shape.types & {"array", "object"}:
+    if not isinstance(value, str):
         return DECLINE
     decoded = decode(value)
     return decoded if isinstance(decoded, list | dict) and shape.admits(decoded) else DECLINE
 
 
 def comma_list(value: Json, shape: Shape) -> Json:
-    if not isinstance(value, str) or "array" not in shape.types or _COMMA_GROUPS.fullmatch(value.strip()):
+    if not isinstance(value, str) or _COMMA_GROUPS.fullmatch(value.strip()):
         return DECLINE
     if "number" in shape.item(0).types and _DECIMAL_COMMA.fullmatch(value.strip()):
         return DECLINE
@@ -113,7 +113,7 @@ def comma_list(value: Json, shape: Shape) -> Json:
 
 
 def wrap_in_list(value: Json, shape: Shape) -> Json:
-    if "array" not in shape.types or value is None or isinstance(value, list):
+    if value is None or isinstance(value, list):
         return DECLINE
     if isinstance(value, dict):  # `{"items": […]}` is a wrapper, and no item
         fits = value and any(value.keys() <= item.declared.keys() for item in shape.item(0).shapes)
@@ -130,18 +130,26 @@ def unwrap_list(value: Json, shape: Shape) -> Json:
     return DECLINE if value[0] is None or isinstance(value[0], list) else value[0]
 
 
-RULES: tuple[Callable[[Json, Shape], Json], ...] = (
-    number_from_string,
-    string_from_number,
-    boolean_word,
-    null_word,
-    enum_spelling,
-    date_spelling,
-    json_in_string,
-    comma_list,
-    wrap_in_list,
-    unwrap_list,
-)
+Rule = Callable[[Json, Shape], Json]
+
+# Each rule, with the types that it can give. It is tried only where the schema takes one of them.
+RULES: dict[Rule, set[str]] = {
+    number_from_string: {"integer"},
+    string_from_number: {"string"},
+    boolean_word: {"boolean"},
+    null_word: {"null"},
+    enum_spelling: {"string"},
+    date_spelling: {"string"},
+    json_in_string: {"array", "object"},
+    comma_list: {"array"},
+    wrap_in_list: {"array"},
+    unwrap_list: {"string", "integer", "boolean", "object"},
+}
+
+
+@cache
+def rules_for(types: frozenset[str]) -> list[Rule]:
+    return [rule for rule, gives in RULES.items() if gives & types]
 
 
 def decode(text: str) -> Json:

@@ -1,9 +1,10 @@
 """The tools of one request, and the verdict on each call to them."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from callmend.core.calls import Action, Call, Problem, Repair, Tool, Verdict
 from callmend.jsontext import Json, JsonObject, dumps
@@ -36,11 +37,13 @@ _TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "require
 
 Repairs = tuple[Repair, ...]
 
+log = logging.getLogger("callmend")
+
 
 class Toolbox:
-    """Safe to share between threads. Raises SchemaError."""
+    """Safe to share between threads. Raises SchemaError for a schema past a limit or, if `strict`, with a fault."""
 
-    def __init__(self, tools: Sequence[Tool]) -> None:
+    def __init__(self, tools: Sequence[Tool], *, strict: bool = False) -> None:
         named: dict[str, Tool] = {}
         for tool in tools:
             first = named.setdefault(tool.name, tool)
@@ -50,7 +53,7 @@ class Toolbox:
         self._checkers: dict[str, Checker] = {}
         large: list[Pattern] = []
         for name, tool in named.items():
-            checker = self._checkers[name] = _checker(tool)
+            checker = self._checkers[name] = _checker(tool, strict)
             if checker.contract.large_patterns:
                 large += checker.contract.large_patterns
                 limit_large(large)
@@ -147,14 +150,14 @@ class Toolbox:
             respellings, found = (*respellings, repair), survey(value)
         checked = self._checkers[tool.name].check(value, found)
         untouched = checked.value is value and not respellings
-        return [_verdict(call, tool, checked, repairs + respellings, found, untouched)]
+        return [_verdict(call, tool, checked, repairs + respellings, untouched)]
 
     def _glued(self, call: Call, tool: Tool, reading: Reading, found: Survey, repairs: Repairs) -> list[Verdict]:
         if len(reading.values) > MAX_PACKED:
             raise _too_many()
         distinct = separate_calls(reading.values, found, self._checkers[tool.name])
         repairs += (*reading.repairs, Repair("glued_objects", "", len(reading.values), len(distinct)))
-        return [_verdict(call, tool, checked, repairs, found, untouched=False) for checked in distinct]
+        return [_verdict(call, tool, checked, repairs, untouched=False) for checked in distinct]
 
     def _unpack(self, call: Call, repairs: Repairs) -> list[Verdict]:
         """Takes apart OpenAI's pseudo-tool for parallel calls. Any other name that was not offered is refused."""
@@ -184,11 +187,19 @@ def wrong_kind(written_as: str) -> Problem:
     return Problem("wrong_kind", "", "a tool called in its own way", written_as)
 
 
-def _checker(tool: Tool) -> Checker:
+def _checker(tool: Tool, strict: bool) -> Checker:
     try:
-        return Checker(replace(tool, schema=_TEXT) if tool.kind == "text" else tool)
+        checker = Checker(replace(tool, schema=_TEXT) if tool.kind == "text" else tool, strict)
     except SchemaError as error:
         raise SchemaError(f"the schema of tool {literal(tool.name)} is broken: {error}") from None
+    if checker.contract.fault:
+        _warn_once(literal(tool.name), checker.contract.fault)
+    return checker
+
+
+@lru_cache(1024)
+def _warn_once(name: str, fault: str) -> None:
+    log.warning("The schema of tool %s is faulty, so its calls are checked against the rest of it: %s", name, fault)
 
 
 def _object(value: Json) -> tuple[JsonObject, Repair]:
@@ -217,11 +228,11 @@ def _too_many() -> Unreadable:
     return Unreadable("too_large", f"at most {MAX_PACKED} calls in one", "more")
 
 
-def _verdict(call: Call, tool: Tool, checked: Checked, repairs: Repairs, found: Survey, untouched: bool) -> Verdict:
+def _verdict(call: Call, tool: Tool, checked: Checked, repairs: Repairs, untouched: bool) -> Verdict:
     if (repairs or checked.repairs) and _misread(call):
         raise ambiguous_escape()
     text = call.arguments if untouched else dumps(checked.value).decode()
-    arguments = plain(checked.value) if found.fractions or not untouched else checked.value
+    arguments = plain(checked.value) if checked.fractions else checked.value
     action: Action = "reask" if checked.problems else "allow"
     return Verdict(call, tool.name, tool, action, arguments, text, repairs + checked.repairs, checked.problems)
 

@@ -1,9 +1,10 @@
 """Applies the rules throughout a value, keeping a repair only where every way to read it gives the same result."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from callmend.core.calls import MAX_NESTING, Repair
 from callmend.jsontext import Json, JsonObject
@@ -12,11 +13,13 @@ from callmend.repair.names import Spellings, is_other_option
 from callmend.repair.syntax import Unreadable
 from callmend.schema.problems import distance
 from callmend.schema.shapes import Node, Shape
-from callmend.schema.values import Path, kind, plain, same, spelled
+from callmend.schema.values import Path, plain, same, spelled
 
 MAX_RECORDED = 1000  # changes recorded for one call; any further ones are still made
 WIDE = 16  # branches of a union
 MAX_TRIES = 20_000  # of a value against a branch of a wide union
+
+_ALWAYS_REMEMBERED = 1000  # results, since a long list often repeats a few values
 
 _OPENER = re.compile(r"[\[{(]")
 _LIST_MAKERS = (rules.wrap_in_list, rules.comma_list)
@@ -25,11 +28,12 @@ _COMMAND_KEYS = {"command", "cmd", "argv", "args", "arguments", "entrypoint"}
 # In a condition null asks for the rows without a value, and in a change it clears one.
 _KEYS_WHERE_NULL_COUNTS = {"where", "filter", "filters", "condition", "conditions", "criteria", "match", "selector"}
 _KEYS_WHERE_NULL_COUNTS |= {"set", "patch", "update", "updates", "changes"}
+_SPECIAL_KEYS = _COMMAND_KEYS | _KEYS_WHERE_NULL_COUNTS
 _NULL = re.compile(r"\b(?:null|None|nil)\b|NULL|\bNull\b")
 _NULL_BY_DEFAULT = re.compile(r"default\w*\W+(?:\w+\W+){0,2}?(?:null|none|nil)\b", re.IGNORECASE)
 
 
-class Change(NamedTuple):
+class Change(Struct, frozen=True, gc=False):
     rule: str
     path: Path
     before: Json
@@ -39,7 +43,7 @@ class Change(NamedTuple):
         return Repair(self.rule, spelled(self.path), plain(self.before), plain(self.after))
 
 
-class Attempt(NamedTuple):
+class Attempt(Struct, frozen=True, gc=False):
     """A value, repaired as far as it could be."""
 
     value: Json
@@ -69,68 +73,119 @@ class Walk:
     def __init__(self) -> None:
         self._effort = Effort(MAX_TRIES)
         self._seen: dict[tuple[int | str, Node, bool], tuple[Json, Attempt]] = {}  # holds the value, so its id lasts
+        self._open_choices = 0  # the unions and conditions above the value in hand
 
     def mend(self, value: Json, node: Node, depth: int = 0, in_list: bool = False) -> Attempt:
         """`value` is one that `node` refuses."""
-        key = value if isinstance(value, str) else id(value), node, in_list
-        if key in self._seen:
-            return self._seen[key][1]
         if depth > MAX_NESTING:
             return Attempt(value, [])
-        attempts = []
-        self._effort.spend(node)
-        for shape in _candidates(value, node.shapes):
-            # Conditions are read after the first repairs, which may change which of them hold.
-            for first in list(self._attempts(value, shape, depth, in_list)) or [Attempt(value, [])]:
-                for given in shape.given(first.value):
-                    done = given is shape or given.accepts(first.value)
-                    more = [] if done else list(self._attempts(first.value, given, depth, in_list))
-                    attempts += [(given, first.then(second)) for second in more] or [(given, first)]
-        attempt = _choose(value, attempts)
-        if isinstance(value, dict | list) or (isinstance(value, str) and _OPENER.search(value)):
+        shape = node.only_shape
+        is_text = type(value) is str
+        if shape and not (is_text or self._open_choices):
+            return self._mend_as(value, shape, depth, in_list)
+        key = value if is_text else id(value), node, in_list
+        if seen := self._seen.get(key):
+            return seen[1]
+        if shape:
+            attempt = self._mend_as(value, shape, depth, in_list)
+        else:
+            self._open_choices += 1
+            attempt = _choose(value, self._every_way(value, node, depth, in_list))
+            self._open_choices -= 1
+        if len(self._seen) < _ALWAYS_REMEMBERED or (self._open_choices and _may_hold_values(value)):
             self._seen[key] = value, attempt
         return attempt
 
-    def _attempts(self, value: Json, shape: Shape, depth: int, in_list: bool) -> Iterator[Attempt]:
-        if isinstance(value, dict | list) and shape.admits(value):
-            yield self._contents(value, shape, depth)
-            return
-        for rule in rules.RULES:
-            if (respelled := rule(value, shape)) is rules.DECLINE:
+    def _mend_as(self, value: Json, shape: Shape, depth: int, in_list: bool) -> Attempt:
+        if type(value) in (dict, list) and shape.admits(value):
+            return self._contents(value, shape, depth)
+        attempts = self._attempts(value, shape, depth, in_list)
+        if len(attempts) == 1 and not attempts[0].ambiguous and shape.accepts(attempts[0].value):
+            return attempts[0]
+        return _choose(value, [(shape, attempt) for attempt in attempts])
+
+    def _every_way(self, value: Json, node: Node, depth: int, in_list: bool) -> list[tuple[Shape, Attempt]]:
+        ways = []
+        self._effort.spend(node)
+        for shape in _candidates(value, node.shapes):
+            # Conditions are read after the first repairs, which may change which of them hold.
+            for first in self._attempts(value, shape, depth, in_list) or [Attempt(value, [])]:
+                for given in shape.given(first.value):
+                    done = given is shape or given.accepts(first.value)
+                    more = [] if done else self._attempts(first.value, given, depth, in_list)
+                    ways += [(given, first.then(second)) for second in more] or [(given, first)]
+        return ways
+
+    def _attempts(self, value: Json, shape: Shape, depth: int, in_list: bool) -> list[Attempt]:
+        if type(value) in (dict, list) and shape.admits(value):
+            return [self._contents(value, shape, depth)]
+        attempts = []
+        for rule in rules.rules_for(shape.types):
+            respelled = rule(value, shape)
+            if respelled is rules.DECLINE:
                 continue
-            if kind(respelled) != kind(value) and _evades(rule, value, shape):
+            if type(respelled) is not type(value) and _evades(rule, value, shape):
                 continue
             if rule in _LIST_MAKERS and (in_list or not depth):  # for a list of lists, [1, 2] is [[1], [2]] or [[1, 2]]
                 continue
             attempt = Attempt(respelled, [Change(rule.__name__, (), value, respelled)])
-            if isinstance(respelled, dict | list) and shape.admits(respelled):
+            if type(respelled) in (dict, list) and shape.admits(respelled):
                 attempt = attempt.then(self._contents(respelled, shape, depth))
             elif rule is rules.unwrap_list and not shape.accepts(respelled):
                 attempt = attempt.then(self.mend(respelled, shape.node, depth + 1, in_list=True))
-            yield attempt
+            attempts.append(attempt)
+        return attempts
 
     def _contents(self, value: JsonObject | list[Json], shape: Shape, depth: int) -> Attempt:
+        if isinstance(value, list):
+            return self._items(value, shape, depth)
+        return self._members(value, shape, depth)
+
+    def _items(self, value: list[Json], shape: Shape, depth: int) -> Attempt:
         changes: list[Change] = []
-        members: Json = list(value) if isinstance(value, list) else _keys(value, shape, changes)
+        items = list(value)
         ambiguous = False
-        for step in range(len(members)) if isinstance(members, list) else list(members):
-            node = shape.item(step) if isinstance(step, int) else shape.member(step)
-            if node.accepts(item := members[step]):
+        for index, item in enumerate(value):
+            node = shape.item(index)
+            if not node.accepts(item):
+                inner = self.mend(item, node, depth + 1, in_list=True)
+                items[index] = inner.value
+                ambiguous |= inner.ambiguous
+                _record(changes, index, inner.changes)
+        return Attempt(items if changes else value, changes, ambiguous)
+
+    def _members(self, value: JsonObject, shape: Shape, depth: int) -> Attempt:
+        changes: list[Change] = []
+        members = _keys(value, shape, changes)
+        ambiguous = False
+        for key, item in list(members.items()):
+            node = shape.member(key)
+            if node.accepts(item):
                 continue
-            inner = self.mend(item, node, depth + 1, isinstance(step, int))
-            if isinstance(step, str) and not inner.changes and _means_absent(step, item, shape):
-                del members[step]
+            inner = self.mend(item, node, depth + 1)
+            if not inner.changes and _means_absent(key, item, shape):
+                del members[key]
                 inner = Attempt(None, [Change("null_for_optional", (), item, None)])
-            elif _is_command_line(step, item, inner) or _loses_null(step, inner):
+            elif key.lower() in _SPECIAL_KEYS and (_is_command_line(key, item, inner) or _loses_null(key, inner)):
                 continue
             else:
-                members[step] = inner.value
+                members[key] = inner.value
             ambiguous |= inner.ambiguous
-            for rule, path, before, after in inner.changes[: max(MAX_RECORDED - len(changes), 0)]:
-                changes.append(Change(rule, (step, *path), before, after))
-        if value and not members:  # with all its nulls dropped, a filter would match everything
-            return Attempt(value, [])
-        return Attempt(members if changes else value, changes, ambiguous)
+            _record(changes, key, inner.changes)
+        if not changes or not members:  # with all its nulls dropped, a filter would match everything
+            return Attempt(value, [], ambiguous)
+        return Attempt(members, changes, ambiguous)
+
+
+def _record(changes: list[Change], step: str | int, inner: list[Change]) -> None:
+    for change in inner:
+        if len(changes) >= MAX_RECORDED:
+            return
+        changes.append(Change(change.rule, (step, *change.path), change.before, change.after))
+
+
+def _may_hold_values(value: Json) -> bool:
+    return isinstance(value, dict | list) or (isinstance(value, str) and _OPENER.search(value) is not None)
 
 
 def _candidates(value: Json, shapes: list[Shape]) -> list[Shape]:
@@ -141,21 +196,23 @@ def _candidates(value: Json, shapes: list[Shape]) -> list[Shape]:
     return matching if any(shape.tags.keys() & value.keys() for shape in matching) else shapes
 
 
-def _evades(rule: Callable[[Json, Shape], Json], value: Json, shape: Shape) -> bool:
+def _evades(rule: rules.Rule, value: Json, shape: Shape) -> bool:
     """Whether a change of type would only get round a constraint, as "500" gets round a `maximum` of 100."""
     if shape.options or (rule is rules.null_word and shape.says("type")):
         return False
-    return any(other.admits(value) for other in (shape.node.shapes if rule in _ALWAYS_POSSIBLE else [shape]))
+    if rule in _ALWAYS_POSSIBLE:
+        return any(other.admits(value) for other in shape.node.shapes)
+    return shape.admits(value)
 
 
-def _is_command_line(key: str | int, value: Json, attempt: Attempt) -> bool:
+def _is_command_line(key: str, value: Json, attempt: Attempt) -> bool:
     """As the only item of a list, `git status` would be the name of one program."""
     wrapped = key in _COMMAND_KEYS and isinstance(value, str) and attempt.value == [value]
     return wrapped and len(value.split(maxsplit=1)) > 1
 
 
-def _loses_null(key: str | int, attempt: Attempt) -> bool:
-    if not isinstance(key, str) or key.lower() not in _KEYS_WHERE_NULL_COUNTS:
+def _loses_null(key: str, attempt: Attempt) -> bool:
+    if key.lower() not in _KEYS_WHERE_NULL_COUNTS:
         return False
     return any(change.rule == "null_for_optional" for change in attempt.changes)
 
@@ -165,7 +222,9 @@ def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
     if attempts and isinstance(value, dict | list):
         first = attempts[0][1]
         if all(shape.admits(value) and same(attempt.value, first.value) for shape, attempt in attempts):
-            return first._replace(ambiguous=ambiguous)  # no choice to make, and the whole is validated in the end
+            return Attempt(
+                first.value, first.changes, ambiguous
+            )  # no choice to make; the whole is validated in the end
     if ambiguous:
         return Attempt(value, [], ambiguous=True)
     valid = [attempt for shape, attempt in attempts if attempt.changes and shape.accepts(attempt.value)]

@@ -1,13 +1,17 @@
 """All the schemas that one tool's arguments must satisfy, compiled once and remembered."""
 
+import json
 from collections.abc import Sequence
+from copy import deepcopy
+from decimal import Decimal
 from functools import cached_property, lru_cache
 
 import jiter
 
 from callmend.jsontext import Json, dumps
-from callmend.schema import SchemaError
+from callmend.schema import SchemaError, SchemaLimitError
 from callmend.schema.document import Document
+from callmend.schema.salvage import salvage
 from callmend.schema.shapes import Node, Part
 
 _SMALL = 8 * 1024  # bytes of schema
@@ -16,12 +20,13 @@ _SMALL = 8 * 1024  # bytes of schema
 class Contract:
     """`schemas` are the tool's own, then those that a policy adds."""
 
-    def __init__(self, schemas: list[Json]) -> None:
+    def __init__(self, schemas: list[Json], fault: str = "") -> None:
+        self.fault = fault  # the first, where the schemas had to be salvaged
         parts = tuple(Part(Document(_as_object(schema)), "", {}) for schema in schemas)
         self.node = Node(parts, {})
         patterns = [pattern for part in parts for pattern in part.document.patterns.values()]
         self.large_patterns = [pattern for pattern in patterns if pattern.large]
-        self.has_slow_patterns = any(pattern.large or not pattern.linear for pattern in patterns)
+        self.has_slow_patterns = any(pattern.slow for pattern in patterns)
 
     @cached_property
     def declared(self) -> dict[str, None]:
@@ -50,22 +55,52 @@ class Contract:
         return [other for part in self.node.parts for other in part.family()]
 
 
-def compile_contract(schemas: Sequence[Json]) -> Contract:
-    """Raises SchemaError."""
+def compile_contract(schemas: Sequence[Json], *, strict: bool = True) -> Contract:
+    """Raises SchemaError. Unless `strict`, a faulty schema counts for all that can be read of it."""
     try:
         text = dumps(schemas)
     except (TypeError, RecursionError) as error:
         raise SchemaError(f"it is not JSON: {error}") from None
-    return _small(text) if len(text) <= _SMALL else _large(text) if len(text) <= 32 * _SMALL else _compile(text)
+    if len(text) <= _SMALL:
+        contract = _small(text)
+    elif len(text) <= 32 * _SMALL:
+        contract = _large(text)
+    else:
+        contract = _compile(text)
+    if strict and contract.fault:
+        raise SchemaError(contract.fault)
+    return contract
 
 
 def _compile(text: bytes) -> Contract:
     try:
-        schemas = jiter.from_json(text, catch_duplicate_keys=True, allow_inf_nan=False, float_mode="decimal")
+        return Contract(_parsed(text))
+    except SchemaLimitError:
+        raise
+    except SchemaError as error:
+        fault = str(error)
+    try:
+        schemas = json.loads(text, parse_float=Decimal, parse_constant=lambda _: None)
+        return Contract([schema if _is_sound(schema) else salvage(schema) for schema in schemas], fault)
+    except (ValueError, ArithmeticError, RecursionError):
+        raise SchemaError(fault) from None
+
+
+def _parsed(text: bytes) -> Json:
+    try:
+        return jiter.from_json(text, catch_duplicate_keys=True, allow_inf_nan=False, float_mode="decimal")
     except (ValueError, ArithmeticError) as error:
-        cause = "it is nested too deeply" if "recursion" in str(error) else str(error).partition(" at line ")[0]
-        raise SchemaError(cause) from None
-    return Contract(schemas)
+        if "recursion" in str(error):
+            raise SchemaLimitError("it is nested too deeply") from None
+        raise SchemaError(str(error).partition(" at line ")[0]) from None
+
+
+def _is_sound(schema: Json) -> bool:
+    try:
+        Document(_as_object(deepcopy(schema)))
+    except SchemaError:
+        return False
+    return True
 
 
 # Requests bring ever-new schemas, so what is remembered is bounded in bytes: 4 MiB of source in each.

@@ -46,6 +46,15 @@ def subschemas(schema: JsonObject) -> Iterator[tuple[str, JsonObject]]:
             yield f"/{keyword}", value
 
 
+def hollowed(keyword: str, value: Json) -> Json:
+    """The value of a keyword, with an empty schema in the place of each of its subschemas."""
+    if isinstance(value, list) and keyword in _LISTED:
+        return [{} if isinstance(item, dict) else item for item in value]
+    if isinstance(value, dict) and keyword in _NAMED:
+        return {str(index): {} if isinstance(item, dict) else item for index, item in enumerate(value.values())}
+    return {} if isinstance(value, dict) and keyword in _ONE else value
+
+
 def step(name: str) -> str:
     """`name` as a step of a JSON pointer."""
     return name.replace("~", "~0").replace("/", "~1")
@@ -108,7 +117,7 @@ def _list_required(schema: JsonObject) -> None:
 def _move_enum_to_items(schema: JsonObject) -> None:
     """No list could be one of the members, so they were meant for its items."""
     options = schema.get("enum")
-    if not isinstance(options, list) or schema.get("type") not in ("array", ["array", "null"], ["null", "array"]):
+    if not isinstance(options, list) or [name for name in _listed(schema.get("type")) if name != "null"] != ["array"]:
         return
     items = schema.get("items", {})
     if not isinstance(items, dict) or any(isinstance(option, list) for option in options):

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urldefrag, urljoin
 import jsonschema_rs
 
 from callmend.jsontext import Json, JsonObject
-from callmend.schema import SchemaError, dialect
+from callmend.schema import SchemaError, SchemaLimitError, dialect
 from callmend.schema.patterns import BACKTRACKING, LINEAR, Pattern, compile_pattern, limit_large
 from callmend.schema.values import clip, literal
 
@@ -131,7 +131,9 @@ class Document:
             self._references.append((pointer, _joined(base, reference), draft))
         tracked += not schema.keys().isdisjoint(_UNEVALUATED) and not schema.keys().isdisjoint(_COMBINING)
         if tracked > MAX_UNEVALUATED:
-            raise SchemaError(f"at #{clip(pointer, 200)}: `unevaluated…` is nested more than {MAX_UNEVALUATED} deep")
+            raise SchemaLimitError(
+                f"at #{clip(pointer, 200)}: `unevaluated…` is nested more than {MAX_UNEVALUATED} deep"
+            )
         for step, inner in dialect.subschemas(schema):
             self._visit(inner, pointer + step, base, draft, tracked)
         self._compile_patterns(schema, pointer)
@@ -177,7 +179,7 @@ class Document:
                 following += [self.targets[pointer]] if pointer in self.targets else []
                 lengths[pointer] = 1 + max((length(other, above + 1) for other in following), default=0)
             if above + lengths.get(pointer, 0) > MAX_CHAIN:
-                raise SchemaError(f"at #{clip(pointer, 200)}: more than {MAX_CHAIN} subschemas are chained")
+                raise SchemaLimitError(f"at #{clip(pointer, 200)}: more than {MAX_CHAIN} subschemas are chained")
             return lengths[pointer]
 
         for pointer in self._places:
@@ -186,7 +188,7 @@ class Document:
     def _compile_patterns(self, schema: JsonObject, pointer: str) -> None:
         if isinstance(schema.get("pattern"), str):
             pattern = self._pattern(schema.pop("pattern"), f"{pointer}/pattern")
-            if pattern.linear:
+            if not pattern.limited:
                 schema["pattern"] = pattern.source
             elif isinstance(schema.setdefault("allOf", []), list):
                 schema["allOf"].append({"format": BACKTRACKED + pattern.source})

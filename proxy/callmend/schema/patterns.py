@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import jsonschema_rs
 
-from callmend.schema import SchemaError
+from callmend.schema import SchemaLimitError, Undecided, slow
 
 MAX_BACKTRACKED = 10_000  # characters matched against a pattern with lookaround or backreferences
 MAX_LARGE = 32  # patterns among one request's tools that take milliseconds to compile
 _SMALL = 256 * 1024  # bytes of compiled pattern
+_NARROW = 16  # steps for each character, up to which the engine is quick on any string
+_SHORT_TEXT = 32_000  # characters
 
 LINEAR = jsonschema_rs.RegexOptions()
 BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
@@ -26,16 +28,23 @@ _CLASS_PIECE = re.compile(r"(\\[dswDSW])-|-(\\[dswDSW])|\\.", re.DOTALL)
 _RESPELLED = {"\\Z": "$", "{": "\\{", "}": "\\}"}
 
 
-class Undecided(Exception):
-    """A pattern could not be matched within the limits. This is no mismatch, which `not` would turn into a pass."""
-
-
 @dataclass(frozen=True, slots=True)
 class Pattern:
     source: str  # as the engine takes it
     linear: bool
     large: bool
+    width: int  # steps for each character
     matches: Callable[[str], bool]  # may raise Undecided
+
+    @property
+    def limited(self) -> bool:
+        """Whether it must be matched by `matches`, and not by the validator itself."""
+        return not self.linear or self.width > _NARROW
+
+    @property
+    def slow(self) -> bool:
+        """Whether it can take long even on a short text."""
+        return self.large or not self.linear or self.width * _SHORT_TEXT > slow.MAX_STEPS
 
 
 def compile_pattern(source: str) -> Pattern | None:
@@ -46,14 +55,18 @@ def compile_pattern(source: str) -> Pattern | None:
                 validator = jsonschema_rs.validator_for({"pattern": spelling}, pattern_options=engine)
             except ValueError:
                 continue
-            return Pattern(spelling, linear, large, validator.is_valid if linear else _limited(validator))
+            width = slow.width(spelling)
+            matches = slow.apart_when_long(spelling, width, validator.is_valid) if linear else _limited(validator)
+            return Pattern(spelling, linear, large, width, matches)
     return None
 
 
 def limit_large(patterns: Iterable[Pattern]) -> None:
     """Raises SchemaError."""
     if len({pattern.source for pattern in patterns if pattern.large}) > MAX_LARGE:
-        raise SchemaError(f"more than {MAX_LARGE} patterns have long counted repeats; use maxLength in their place")
+        raise SchemaLimitError(
+            f"more than {MAX_LARGE} patterns have long counted repeats; use maxLength in their place"
+        )
 
 
 def _limited(validator: jsonschema_rs.Validator) -> Callable[[str], bool]:

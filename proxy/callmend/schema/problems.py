@@ -144,6 +144,8 @@ def _keywords(value: Json, shape: Shape, path: Path) -> Iterator[Problem]:
         for keyword, limit in part.keywords.items():
             if keyword in _WORDING and not part.holds(keyword, value):
                 code, words = _WORDING[keyword]
+                if keyword == "format" and limit.startswith(BACKTRACKED):
+                    code = "pattern"
                 yield Problem(code, spelled(path), words(limit), shown(value))
 
 

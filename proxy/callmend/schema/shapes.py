@@ -140,6 +140,13 @@ class Node:
     def types(self) -> frozenset[str]:
         return frozenset().union(*(shape.types for shape in self.shapes))
 
+    @cached_property
+    def only_shape(self) -> "Shape | None":
+        """Where there is no union and no condition."""
+        if len(self.shapes) == 1 and not self.shapes[0].conditions:
+            return self.shapes[0]
+        return None
+
     @property
     def forbidden(self) -> bool:
         return any(part.forbidden for part in self.parts)
@@ -167,11 +174,13 @@ class Shape:
         self._given: dict[Parts, list[Shape]] = {}
 
     def accepts(self, value: Json) -> bool:
+        if len(self._deciding) == 1:
+            return self._deciding[0].accepts(value)
         return all(part.accepts(value) for part in self._deciding)
 
     def given(self, value: Json) -> list["Shape"]:
         """This shape, with what its conditions ask of `value` added."""
-        added = tuple(new for part in self._conditions for new in part.conditional(value) if new not in self.parts)
+        added = tuple(new for part in self.conditions for new in part.conditional(value) if new not in self.parts)
         if not added:
             return [self]
         if (shapes := self._given.get(added)) is None:
@@ -188,7 +197,7 @@ class Shape:
 
     def admits(self, value: Json) -> bool:
         """Whether `value` is of a type that could fit."""
-        return ("integer" if is_whole(value) else kind(value)) in self.types
+        return kind(value) in self.types or ("integer" in self.types and is_whole(value))
 
     @cached_property
     def options(self) -> list[Json] | None:
@@ -234,7 +243,8 @@ class Shape:
         return node
 
     def item(self, index: int) -> Node:
-        index = min(index, self._positions)
+        if index > self._positions:
+            index = self._positions
         if index not in self._items:
             parts = [inner for part in self.parts for inner in part.item(index)]
             self._items[index] = self.node.of(parts or self._unevaluated("unevaluatedItems"))
@@ -247,7 +257,7 @@ class Shape:
         return [part for part in reversed(self.parts) if part not in implied]
 
     @cached_property
-    def _conditions(self) -> list[Part]:
+    def conditions(self) -> list[Part]:
         return [part for part in self.parts if "if" in part.keywords or part.dependents]
 
     @cached_property

@@ -260,7 +260,7 @@ class ToolPolicy:
 
 def _contract(tool: Tool, schema: Json) -> Contract:
     try:
-        return compile_contract((schema,))
+        return compile_contract((schema,), strict=False)
     except SchemaError as error:
         raise SchemaError(f"the schema of tool {literal(tool.name)} is broken: {error}") from None
 

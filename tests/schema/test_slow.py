@@ -1,0 +1,44 @@
+import json
+import sys
+
+import pytest
+
+from callmend.core.calls import Call, Tool
+from callmend.repair.toolbox import Toolbox
+from callmend.schema import slow
+from callmend.schema.patterns import compile_pattern
+
+WIDE = "[ab]*a[ab]{2000}c"
+
+
+def codes(text):
+    toolbox = Toolbox([Tool("t", {"properties": {"x": {"pattern": WIDE}}})])
+    [verdict] = toolbox.check(Call("t", json.dumps({"x": text})))
+    return [problem.code for problem in verdict.problems]
+
+
+@pytest.mark.parametrize(
+    "source", [WIDE, "^.*a.{500}$", "a.{20}b", "^(a|ab){1,300}$", "(?:.{40}){40}x", "a" + "[ab]" * 400]
+)
+def test_a_wide_pattern_is_not_left_to_the_validator(source):
+    assert compile_pattern(source).limited
+
+
+@pytest.mark.parametrize(
+    "source", ["^[a-z][a-z0-9]{0,5000}$", r"^[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{24}$", r"\d{4}-\d\d", r"[{99}]\{99\}+"]
+)
+def test_an_everyday_pattern_costs_nothing_more(source):
+    assert not compile_pattern(source).limited
+
+
+def test_a_long_match_has_the_same_result_in_its_own_process():
+    assert codes("é" + "a" * 2001 + "c") == []
+    assert codes("a" * 2000 + "c") == ["pattern"]
+    assert codes("c") == ["pattern"]
+
+
+def test_a_match_that_does_not_finish_passes_nothing(monkeypatch):
+    monkeypatch.setattr(slow, "_PROGRAM", "raise SystemExit(1)")
+    assert codes("a" * 2002 + "c") == ["pattern_limit"]
+    monkeypatch.setattr(sys, "executable", "/no/such/python")
+    assert codes("a" * 2003 + "c") == ["pattern_limit"]
