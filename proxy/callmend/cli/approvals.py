@@ -1,6 +1,7 @@
 """`callmend approvals`: the queue, read and answered in the store itself. A running server notices."""
 
 import getpass
+import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +24,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
 
 @app.callback(invoke_without_command=True)
 def approvals(context: typer.Context, store: StoreOption = None, as_json: AsJson = False) -> None:
-    context.default_map = {command: {"store": store, "as_json": as_json} for command in ("list", "approve", "deny")}
+    commands = ("list", "approve", "deny", "watch")
+    context.default_map = {command: {"store": store, "as_json": as_json} for command in commands}
     if context.invoked_subcommand is None:
         list_pending(store, as_json)
 
@@ -59,6 +61,17 @@ def deny(
 ) -> None:
     """Refuse a pending call."""
     _show(_decide(store, approval, False, approver, reason), as_json)
+
+
+@app.command()
+def watch(store: StoreOption = None, approver: Approver = None) -> None:
+    """Show each call as it comes, and answer it with one key."""
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        fail("`callmend approvals watch` needs a Unix terminal. Use `list`, `approve` and `deny`, or the dashboard.")
+    from callmend.cli.watch import watch_queue
+    from callmend.ledger.queue import ApprovalQueue
+
+    visit(store, lambda opened: watch_queue(ApprovalQueue(opened), approver or _login(), opened.location))
 
 
 def _decide(store: str | None, approval_id: str, approved: bool, approver: str | None, reason: str) -> "Question":

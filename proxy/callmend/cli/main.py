@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from callmend.cli import approvals, check, demo, explain, init, log, replay, serve, stats
+from callmend.cli import approvals, check, demo, explain, init, log, replay, run, serve, stats
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -23,6 +23,7 @@ def main(
     """Validates, repairs and governs the tool calls of language models."""
 
 
+app.command(context_settings=run.SETTINGS)(run.run)
 for command in (serve.serve, demo.demo, init.init, check.check, explain.explain, replay.replay, log.log, stats.stats):
     app.command()(command)
 app.add_typer(approvals.app, name="approvals")

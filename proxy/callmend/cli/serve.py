@@ -7,35 +7,37 @@ import typer
 
 from callmend.cli.options import PolicyOption, StoreOption, fail, path, text
 
+UpstreamOption = Annotated[
+    str | None,
+    typer.Option(
+        envvar="CALLMEND_UPSTREAM", parser=text, help="The model server's base URL.", show_default="each API's maker"
+    ),
+]
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(envvar="CALLMEND_CONFIG", parser=path, help="A YAML file of upstreams, callers and limits."),
+]
+HostOption = Annotated[str, typer.Option(envvar="CALLMEND_HOST", parser=text, help="The address to listen on.")]
+WorkersOption = Annotated[int, typer.Option(envvar="CALLMEND_WORKERS", min=1, help="How many processes serve.")]
+ShadowOption = Annotated[
+    bool, typer.Option("--shadow", envvar="CALLMEND_SHADOW", help="Record the policy's verdicts; enforce none.")
+]
+LogFormatOption = Annotated[
+    Literal["text", "json"],
+    typer.Option(envvar="CALLMEND_LOG_FORMAT", case_sensitive=False, help="With json, one object a line."),
+]
+
 
 def serve(
-    upstream: Annotated[
-        str | None,
-        typer.Option(
-            envvar="CALLMEND_UPSTREAM",
-            parser=text,
-            help="The model server's base URL.",
-            show_default="each API's maker",
-        ),
-    ] = None,
+    upstream: UpstreamOption = None,
     policy: PolicyOption = None,
-    config: Annotated[
-        Path | None,
-        typer.Option(envvar="CALLMEND_CONFIG", parser=path, help="A YAML file of upstreams, callers and limits."),
-    ] = None,
+    config: ConfigOption = None,
     store: StoreOption = None,
-    host: Annotated[
-        str, typer.Option(envvar="CALLMEND_HOST", parser=text, help="The address to listen on.")
-    ] = "127.0.0.1",
+    host: HostOption = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="CALLMEND_PORT", min=0, max=65535, help="The port.")] = 8787,
-    workers: Annotated[int, typer.Option(envvar="CALLMEND_WORKERS", min=1, help="How many processes serve.")] = 1,
-    shadow: Annotated[
-        bool, typer.Option("--shadow", envvar="CALLMEND_SHADOW", help="Record the policy's verdicts; enforce none.")
-    ] = False,
-    log_format: Annotated[
-        Literal["text", "json"],
-        typer.Option(envvar="CALLMEND_LOG_FORMAT", case_sensitive=False, help="With json, one object a line."),
-    ] = "text",
+    workers: WorkersOption = 1,
+    shadow: ShadowOption = False,
+    log_format: LogFormatOption = "text",
 ) -> None:
     """Run the proxy."""
     from callmend.core.ports import StoreError

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from yarl import URL
@@ -19,8 +20,8 @@ from callmend.server.worker import work
 from callmend.upstream.http import is_loopback
 
 
-def start(options: Options, workers: int = 1) -> None:
-    """Raises SettingsError, PolicyError or StoreError."""
+def start(options: Options, workers: int = 1, tell: Callable[[str, str], None] | None = None) -> None:
+    """Raises SettingsError, PolicyError or StoreError. `tell` is given two URLs, in place of the greeting."""
     configure_logging(options.log_format)
     config = options.load()
     check_installed(config)
@@ -32,7 +33,9 @@ def start(options: Options, workers: int = 1) -> None:
     async def greet(runtime: Runtime) -> None:
         token = await admin_token(runtime.store)
         greeting = "\n".join(_greeting(options, config, token))
-        if options.log_format == "json":
+        if tell:
+            tell(str(options.address), _dashboard(options.address, token))
+        elif options.log_format == "json":
             logging.getLogger("callmend").info("%s", greeting)
         else:
             print(greeting, flush=True)

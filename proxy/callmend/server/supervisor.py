@@ -82,7 +82,7 @@ def supervise(options: Options, config: Config, listener: socket.socket, count: 
 
 def _work(options: Options, config: Config, listener: socket.socket) -> None:
     configure_logging(options.log_format)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
         work(options, config, load(options, config), listener)
     except (SettingsError, PolicyError, StoreError) as error:
@@ -90,7 +90,7 @@ def _work(options: Options, config: Config, listener: socket.socket) -> None:
         sys.exit(1)
 
 
-def _stop_with_parent() -> None:
+def stop_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)

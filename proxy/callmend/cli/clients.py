@@ -1,0 +1,81 @@
+"""Points a command at the proxy, in the way that its program needs."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from callmend.jsontext import JsonObject
+
+BASE_URLS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL")
+
+_MAKERS = ("api.openai.com", "api.anthropic.com")
+_LAUNCHERS = ("npx", "bunx", "pnpx", "node")
+
+
+@dataclass
+class Launch:
+    command: list[str]
+    environment: dict[str, str]
+
+
+def other_servers() -> list[str]:
+    """The variables that name a server other than its API's maker. The client's key is then for that server."""
+    return [name for name in BASE_URLS if os.environ.get(name) and urlsplit(os.environ[name]).hostname not in _MAKERS]
+
+
+def through(address: str, command: list[str], *, has_upstream: bool) -> Launch:
+    """Raises ValueError."""
+    environment = dict(os.environ)
+    environment.pop("CALLMEND_ADMIN_TOKEN", None)  # with it, the program could approve its own calls
+    environment["OPENAI_BASE_URL"] = f"{address}/v1"
+    environment["OPENAI_API_BASE"] = f"{address}/v1"
+    environment["ANTHROPIC_BASE_URL"] = address
+    bypassed = environment.get("no_proxy") or environment.get("NO_PROXY")
+    if bypassed != "*":
+        environment["no_proxy"] = ",".join(filter(None, [bypassed, urlsplit(address).hostname]))
+        environment["NO_PROXY"] = environment["no_proxy"]
+    index = _program_index(command)
+    program = _program_name(command[index])
+    if program == "codex":
+        command = [*command[: index + 1], *_codex_settings(address), *command[index + 1 :]]
+    elif program in ("opencode", "opencode-ai"):
+        environment["OPENCODE_CONFIG_CONTENT"] = json.dumps(_opencode_settings(address, has_upstream))
+    return Launch(command, environment)
+
+
+def _program_name(word: str) -> str:
+    return Path(word).stem.partition("@")[0].lower()
+
+
+def _program_index(command: list[str]) -> int:
+    if _program_name(command[0]) not in _LAUNCHERS:
+        return 0
+    return next((index for index, word in enumerate(command) if index and not word.startswith("-")), 0)
+
+
+def _codex_settings(address: str) -> list[str]:
+    """Codex takes its base URL from a provider in its settings."""
+    sign_in = 'env_key = "OPENAI_API_KEY"' if os.environ.get("OPENAI_API_KEY") else "requires_openai_auth = true"
+    provider = f'{{name = "callmend", base_url = "{address}/v1", wire_api = "responses", {sign_in}}}'
+    return ["-c", f"model_providers.callmend={provider}", "-c", 'model_provider="callmend"']
+
+
+def _opencode_settings(address: str, has_upstream: bool) -> JsonObject:
+    """opencode has a base URL for each provider. Those that would go round callmend are turned off."""
+    try:
+        settings: JsonObject = json.loads(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
+        given = settings.setdefault("provider", {})
+        names = ["openai", "anthropic", *(given if has_upstream else ())]
+        if has_upstream and (model := os.environ.get("OPENAI_MODEL")):
+            names.append("callmend")
+            key = {"apiKey": "{env:OPENAI_API_KEY}"}
+            given.setdefault("callmend", {"npm": "@ai-sdk/openai-compatible", "models": {model: {}}, "options": key})
+            settings.setdefault("model", f"callmend/{model}")
+        for name in names:
+            given.setdefault(name, {}).setdefault("options", {})["baseURL"] = f"{address}/v1"
+    except (ValueError, AttributeError, TypeError):
+        raise ValueError("OPENCODE_CONFIG_CONTENT is not opencode's settings as plain JSON.") from None
+    settings["enabled_providers"] = sorted(set(names))
+    return settings
