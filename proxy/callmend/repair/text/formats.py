@@ -122,7 +122,8 @@ FORMATS = {
 }
 
 # Every place where a marker may start. It may stop too often, but never too late.
-MARKER_START = r"[<\[`◁]|\](?:<|\Z)|\bf(?:u[nctiolsa ]{0,11})?(?:[\[<]|\Z)"
+# Each choice starts with one fixed character, which lets the search skip all others quickly.
+MARKER_START = r"<|\[|`|◁|\](?:<|\Z)|f(?<!\wf)(?:u[nctiolsa ]{0,11})?(?:[\[<]|\Z)"
 _MARKER_START = re.compile(MARKER_START)
 
 OPENS = Token(*(f"(?P<{name}>{row.opens})" for name, row in FORMATS.items()))

@@ -15,11 +15,12 @@ _TOO_LONG = Problem("too_large", "", f"a call of at most {MAX_ARGUMENT_BYTES} by
 _PIECE = 256 * 1024  # a search holds the GIL, so one over a long line would stall every other request
 _SENTENCE_ENDS = "\n.!?…。！？"
 
-_NOTABLE = re.compile(rf'[\n"]|{formats.MARKER_START}')
+_NOTABLE = re.compile(rf'\n|"|{formats.MARKER_START}')
 _NOTABLE_INLINE = re.compile(r'[\n"`<\\]')
 _NOT_BLANK = re.compile(r"[^ \t\r]")
 _LINE_END = re.compile(r"\n")
 _FENCE_OR_LINE_END = {mark: re.compile(rf"[{mark}\n]") for mark in "`~"}
+_FENCE_MARK = {mark: re.compile(mark) for mark in "`~"}
 _OTHER_THAN = {mark: re.compile(f"[^{mark}]") for mark in "`~"}
 
 _QUOTING = Token(*map(re.escape, formats.QUOTING))
@@ -222,17 +223,15 @@ class _Prose:
                 cursor.advance((yield from cursor.peek()) in ('"', "\\"))
 
     def _fence(self, mark: str, size: int) -> Reading[None]:
-        cursor, first_line = self._cursor, True
+        cursor = self._cursor
+        while (yield from self._flow(_FENCE_OR_LINE_END[mark])) != "\n":
+            if (yield from self._count(mark)) >= size:
+                return  # it ends on its first line
         while True:
-            if (yield from self._flow(_FENCE_OR_LINE_END[mark])) == "\n":
-                first_line = False
-                cursor.advance()
-                continue
+            yield from self._flow(_FENCE_MARK[mark])
             after_code = cursor.before in "\n}])>"
             if (yield from self._count(mark)) < size:
                 continue
-            if first_line:
-                return
             if after_code and (yield from cursor.flow(_NOT_BLANK)) in "\n<":
                 cursor.before = "\n"
                 return
