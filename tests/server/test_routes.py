@@ -2,14 +2,19 @@
 
 import gzip
 import json
+from contextlib import suppress
 
+import httpx2
+import openai
 import pytest
+import zstandard
 
 from callmend.server.routes import find_route
 from callmend.wire.errors import ApiError
 from tests.support.chat import BAD, REQUEST
 from tests.support.model import GAVE_UP, Raw
-from tests.support.replies import calls
+from tests.support.proxy import eventually
+from tests.support.replies import calls, chat, pieces
 
 BODY = json.dumps(REQUEST).encode()
 
@@ -24,7 +29,13 @@ ACTIONS = {
         "POST /openai/deployments/gpt-4.1/chat/completions",
     ],
     "count": ["POST /v1/messages/count_tokens", "POST /v1/responses/input_tokens"],
+    "compact": ["POST /v1/responses/compact"],
+    "batch": ["POST /v1/batches"],
+    "file": ["GET /v1/files/file-1/content"],
     "pass": [
+        "POST /v1/rerank",
+        "GET /v1/batches/batch_1",
+        "POST /v1/batches/batch_1/cancel",
         "GET /v1/models",
         "GET /v1/models/meta-llama%2FLlama-3.1",
         "GET /v1/models/meta-llama/Llama-3.1",
@@ -46,10 +57,8 @@ ACTIONS = {
         "GET /v1/responses/resp_1",
         "GET /v1/responses/resp_1/input_items",
         "POST /v1/responses/resp_1/cancel",
-        "POST /v1/responses/compact",
         "GET /v1/conversations/conv_1/items",
-        "POST /v1/batches",
-        "GET /v1/files/file-1/content",
+        "POST /v1/messages/batches",
         "GET /v1/messages/batches/batch_1/results",
         "POST /v1/threads/runs",
         "POST /v1/realtime/client_secrets",
@@ -105,20 +114,101 @@ def test_another_spelling_of_the_path_or_the_content_type_is_checked(proxy, mode
     }
 
 
-def test_a_compressed_request_is_refused(proxy, model):
-    answer = proxy.http.post("/v1/chat/completions", content=gzip.compress(BODY), headers={"content-encoding": "gzip"})
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("ZSTD", zstandard.compress)])
+def test_a_compressed_request_is_read_within_the_limit(proxy, model, encoding, pack):
+    def post(content):
+        return proxy.http.post("/v1/chat/completions", content=content, headers={"content-encoding": encoding})
+
+    model.play(calls("book", BAD))
+    assert post(pack(BODY[:9]) + pack(BODY[9:])).json()["choices"][0]["message"]["content"] == GAVE_UP
+    assert (model.requests[0].body, "content-encoding" in model.requests[0].headers) == (BODY, False)
+    assert [post(content).status_code for content in (pack(b" " * 40_000_000), pack(BODY)[:-12], BODY)] == [
+        413,
+        400,
+        400,
+    ]
+
+
+def test_another_compression_is_refused(proxy, model):
+    answer = proxy.http.post("/v1/chat/completions", content=BODY, headers={"content-encoding": "br"})
     assert (answer.status_code, model.requests) == (415, [])
 
 
-def test_a_refusal_names_the_route_and_the_reason(proxy, model):
-    answer = proxy.http.get("/v1/files/file-1/content")
+def test_a_refusal_names_the_route_and_the_reason_and_is_counted(proxy, model):
+    before = proxy.metric("callmend_requests_total", api="other", status="403")
+    answer = proxy.http.get("/v1/messages/batches/b/results")
     assert (answer.status_code, model.requests) == (403, [])
-    assert "GET /v1/files/file-1/content: batch results" in answer.json()["error"]["message"]
+    assert "GET /v1/messages/batches/b/results: batch results" in answer.json()["error"]["message"]
+    eventually(lambda: proxy.metric("callmend_requests_total", api="other", status="403") == before + 1)
 
 
-def test_a_websocket_is_refused(proxy, model):
-    answer = proxy.http.get("/v1/models", headers={"connection": "upgrade", "upgrade": "websocket"})
-    assert (answer.status_code, model.requests) == (403, [])
+def test_a_request_that_cannot_be_read_is_counted_under_its_api(proxy, route):
+    before = proxy.metric("callmend_requests_total", api=route.api, status="400")
+    proxy.http.post(route.path, content=b"{")
+    eventually(lambda: proxy.metric("callmend_requests_total", api=route.api, status="400") == before + 1)
+
+
+def test_a_websocket_is_told_to_use_http(proxy, model):
+    answer = proxy.http.get("/v1/responses", headers={"connection": "upgrade", "upgrade": "websocket"})
+    assert (answer.status_code, model.requests) == (426, [])
+
+
+@pytest.fixture
+def client(proxy):
+    with openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="test-key", max_retries=0) as opened:
+        yield opened
+
+
+def test_only_a_batch_that_makes_no_calls_is_passed_on(client, model):
+    model.play(Raw(b'{"id": "batch_1"}'))
+    batch = {"completion_window": "24h", "input_file_id": "file-1"}
+    with pytest.raises(openai.PermissionDeniedError, match="unchecked calls"):
+        client.batches.create(endpoint="/v1/chat/completions", **batch)
+    assert (client.batches.create(endpoint="/v1/embeddings", **batch).id, len(model.requests)) == ("batch_1", 1)
+
+
+def result(body):
+    return json.dumps({"id": "r", "custom_id": "1", "response": {"status_code": 200, "body": body}}).encode() + b"\n"
+
+
+EMBEDDED = result({"object": "list", "data": [{"embedding": [0.5]}]})
+REPLIED = result(chat(calls("book", BAD)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"a,b\n1,2\n", bytes(range(256)), b'{\n"response": 1}', b'{"custom_id": "1", "body": {}}', EMBEDDED * 3],
+    ids=["empty", "csv", "binary", "json", "a batch's input", "embeddings"],
+)
+def test_the_content_of_a_file_is_passed_on(client, model, content):
+    model.play(Raw(pieces(content)))
+    assert client.files.content("file-1").content == content
+
+
+@pytest.mark.parametrize("content", [REPLIED, REPLIED.strip(), result({"output": []}), EMBEDDED + REPLIED])
+@pytest.mark.parametrize("size", [7, 10_000])
+def test_batch_results_with_a_models_reply_are_not(proxy, model, content, size):
+    model.play(Raw(pieces(content, size)))
+    received = b""
+    with suppress(httpx2.RemoteProtocolError), proxy.http.stream("GET", "/v1/files/file-1/content") as answer:
+        for chunk in answer.iter_bytes():
+            received += chunk
+        assert answer.status_code == 403
+    assert b"book" not in received
+
+
+def test_a_compaction_gives_back_only_the_clients_own_calls(client, model):
+    own = {"type": "function_call", "call_id": "call_1", "name": "book", "arguments": "{}"}
+    history = [
+        {"role": "user", "content": "Hi."},
+        own,
+        {"type": "function_call_output", "call_id": "call_1", "output": ""},
+    ]
+    compacted = {"type": "compaction", "id": "cmp_1", "encrypted_content": "x"}
+    retained = [own | {"arguments": '{"room": 1}'}, history[2], own | {"call_id": "call_2"}, compacted]
+    model.play(Raw(json.dumps({"id": "resp_1", "object": "response.compaction", "output": retained}).encode()))
+    output = client.responses.compact(model="scripted", input=history).output
+    assert [item.to_dict() for item in output] == [*history[1:], compacted]
 
 
 def test_a_passed_route_keeps_its_bytes_both_ways(proxy, model):

@@ -12,7 +12,7 @@ from tests.support.application import ROUTES, Application
 from tests.support.chat import BAD, REQUEST, ROOM_1, TOOLS
 from tests.support.model import Raw
 from tests.support.proxy import Proxy, eventually
-from tests.support.replies import calls
+from tests.support.replies import Says, calls
 
 
 def is_closed(port):
@@ -54,3 +54,15 @@ def test_a_client_that_leaves_cancels_its_upstream_request(proxy, model, path, s
     connection.close()
     assert cut_off.wait(30)
     assert len(model.requests) == 1
+
+
+def test_a_client_that_stops_reading_does_not_hold_up_sigterm(model, tmp_path):
+    model.play(Says("x" * 16_000_000))
+    with Proxy(tmp_path, model.url) as proxy, socket.socket() as stalled:
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        stalled.connect(("127.0.0.1", proxy.port))
+        body = json.dumps(REQUEST).encode()
+        stalled.sendall(b"POST /v1/chat/completions HTTP/1.1\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body))
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        proxy.process.terminate()
+        assert proxy.process.wait(60) == 0

@@ -1,15 +1,18 @@
 """What reaches an HTTP upstream, what comes back from it, and where the proxy never connects."""
 
+import asyncio
 import gzip
 import json
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import openai
 import pytest
 
 from callmend.upstream import Outgoing
 from callmend.upstream.http import HttpUpstream
+from callmend.upstream.keys import key_headers
+from callmend.wire.errors import ApiError
 from tests.support.application import ROUTES, Application, request_for
 from tests.support.chat import BAD, REQUEST, ROOM_1, TOOLS, call, choice, whole
 from tests.support.model import GAVE_UP, Model, Raw, streamed
@@ -141,3 +144,53 @@ def test_a_remote_reference_in_a_schema_is_not_fetched(proxy, model, route, else
     tools = [{"name": "book", "parameters": {"$ref": f"{elsewhere.url}/schema.json"}}]
     failure = Application(proxy.url, route, tools).say().error
     assert (failure.status_code, model.requests, elsewhere.requests) == (400, [], [])
+
+
+@pytest.mark.parametrize(
+    ("host", "prefix", "anthropic", "names"),
+    [
+        ("api.openai.com", "", False, "authorization"),
+        ("api.anthropic.com", "", True, "x-api-key"),
+        ("vllm.internal", "", True, "authorization x-api-key"),
+        ("api.groq.com", "/openai/v1", False, "api-key authorization"),
+        ("desk.openai.azure.com", "/openai/v1", False, "api-key"),
+        ("gateway.internal", "/openai/deployments/d", False, "api-key"),
+    ],
+)
+def test_a_key_of_callmends_own_goes_in_the_header_that_the_server_takes(host, prefix, anthropic, names):
+    headers = key_headers("key", host, Outgoing("POST", prefix, "any", "", {}, anthropic))
+    assert headers == {name: "Bearer key" if name == "authorization" else "key" for name in names.split()}
+
+
+@pytest.mark.parametrize("status", [200, 401])
+async def test_a_key_does_not_come_back_in_a_header(model, status):
+    model.play(lambda received: Raw(b"{}", status, {"x-echo": f"it was {received.headers['authorization']}"}))
+    upstream = HttpUpstream(model.url, "the-providers-key", silence=30)
+    incoming = await upstream.send(Outgoing("GET", "", "models", "", {}, anthropic=False), None)
+    await incoming.close()
+    await upstream.close()
+    assert dict(incoming.headers)[b"x-echo"] == b"it was Bearer ***"
+
+
+@pytest.mark.parametrize(("answered", "connections"), [(1, 2), (0, 1)], ids=["a kept connection", "a new one"])
+async def test_only_a_connection_that_was_closed_while_idle_is_tried_again(answered, connections):
+    opened = []
+
+    async def serve(reader, writer):
+        opened.append(writer)
+        for _ in range(answered):
+            await reader.readuntil(b"{}")
+            writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok")
+        await reader.read(1)
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        upstream = HttpUpstream(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", None, silence=30)
+        bodies = []
+        with suppress(ApiError):
+            for _ in range(2):
+                incoming = await upstream.send(Outgoing("POST", "", "responses", "", {}, anthropic=False), b"{}")
+                bodies += [chunk async for chunk in incoming.chunks()]
+                await incoming.close()
+        await upstream.close()
+    assert (bodies, len(opened)) == ([b"ok"] * 2 * answered, connections)

@@ -9,6 +9,7 @@ from callmend.core.calls import Limit, Problem, Result, Verdict
 
 _QUOTED = 2000
 
+NOT_FROM_THE_USER = "[Not from the user]"  # starts whatever callmend must say in the role of the user
 MUST_CALL = "This request needs a tool call, and your reply had none. Call the tool now."
 NO_CALL = "The request needs a tool call, and the model made none."
 
@@ -71,12 +72,12 @@ def pending(approval_id: str) -> Result:
 
 
 def news(tool: str, call_id: str, envelope: str) -> str:
-    return f"[Not from the user] Your pending call to {tool} ({call_id}) now has this tool result: {envelope}"
+    return f"{NOT_FROM_THE_USER} Your pending call to {tool} ({call_id}) now has this tool result: {envelope}"
 
 
 def broken_off(tool: str, arguments: str, envelope: str) -> str:
     return (
-        f"[Not from the user] An earlier reply of yours broke off after you had called {tool} with {arguments}. "
+        f"{NOT_FROM_THE_USER} An earlier reply of yours broke off after you had called {tool} with {arguments}. "
         f"That call has this tool result: {envelope}"
     )
 

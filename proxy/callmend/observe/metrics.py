@@ -89,9 +89,10 @@ class Metrics:
         self._count("reask_tokens", model, "input", amount=max(0, reask.input_tokens))
         self._count("reask_tokens", model, "output", amount=max(0, reask.output_tokens))
 
-    def request(self, api: str, status: int, added_seconds: float) -> None:
+    def request(self, api: str, status: int, added_seconds: float | None = None) -> None:
         self._count("requests", api, str(status))
-        self._added.labels(api).observe(added_seconds)
+        if added_seconds is not None:
+            self._added.labels(api).observe(added_seconds)
 
     def policy_reloaded(self, ok: bool) -> None:
         self._count("policy_reloads", "ok" if ok else "error")

@@ -16,7 +16,15 @@ from callmend.wire.errors import ApiError
 _OWN_HEADERS = "x-callmend-"
 _CALLER_KEY = "x-callmend-key"
 _ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authorization"}
-_NOT_FORWARDED = _ONE_HOP | {"host", "expect", "content-length", "accept-encoding", "cookie", "origin"}
+_NOT_FORWARDED = _ONE_HOP | {
+    "host",
+    "expect",
+    "content-length",
+    "accept-encoding",
+    "content-encoding",
+    "cookie",
+    "origin",
+}
 
 
 class Access:

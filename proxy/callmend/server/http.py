@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from starlette.types import Receive, Scope, Send
 
 from callmend.jsontext import dumps
+from callmend.server.compression import unpacked
 from callmend.wire.errors import ApiError, Headers
 
 _JSON = (b"content-type", b"application/json")
@@ -27,6 +28,7 @@ class Client:
             self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
         self._receive, self._send = receive, send
         self._wrote = False
+        self._watcher: asyncio.Task[None] | None = None
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while True:
@@ -38,8 +40,7 @@ class Client:
                 return
 
     async def body(self, limit: int) -> bytes:
-        if self.headers.get("content-encoding", "identity").lower() != "identity":
-            raise ApiError(415, "unsupported", "callmend does not read compressed requests. Drop Content-Encoding.")
+        """Unpacked, if it came compressed."""
         if int(self.headers.get("content-length", 0)) > limit:
             raise _too_large(limit)
         chunks, size = [], 0
@@ -47,9 +48,15 @@ class Client:
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 raise _too_large(limit)
-        return b"".join(chunks)
+        body = b"".join(chunks)
+        encoding = self.headers.get("content-encoding", "identity").strip().lower()
+        if encoding != "identity":
+            body = await asyncio.to_thread(unpacked, body, encoding, limit + 1)
+        if len(body) > limit:
+            raise _too_large(limit)
+        return body
 
-    def watch(self, interval: float | None = None, when_quiet: Callable[[], bytes] = bytes) -> asyncio.Task[None]:
+    def watch(self, interval: float | None = None, when_quiet: Callable[[], bytes] = bytes) -> None:
         """Cancels the current task when the client leaves. Keeps a begun response alive with `when_quiet`."""
         served = asyncio.current_task()
 
@@ -67,7 +74,11 @@ class Client:
             if served:
                 served.cancel()
 
-        return asyncio.create_task(watch())
+        self._watcher = asyncio.create_task(watch())
+
+    def stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status

@@ -12,6 +12,8 @@ from callmend.wire.errors import ApiError
 from callmend.wire.messages.codec import MessagesCodec
 from callmend.wire.responses.codec import ResponsesCodec
 
+# `batch` is passed on if it is of a kind that makes no calls, and `file` if its content has none.
+Action = Literal["check", "count", "compact", "batch", "file", "pass"]
 CodecType = type[Codec[Any, Any]]
 
 _CHECKED: dict[str, CodecType] = {
@@ -19,22 +21,29 @@ _CHECKED: dict[str, CodecType] = {
     "responses": ResponsesCodec,
     "messages": MessagesCodec,
 }
-_COUNTED: dict[str, CodecType] = {"responses/input_tokens": ResponsesCodec, "messages/count_tokens": MessagesCodec}
+# These are sent on as the model would see them, and take no turn.
+_PREPARED: dict[str, tuple[Action, CodecType]] = {
+    "responses/input_tokens": ("count", ResponsesCodec),
+    "messages/count_tokens": ("count", MessagesCodec),
+    "responses/compact": ("compact", ResponsesCodec),
+}
 
 _ID = r"[\w:@-][\w.:@-]*"
 _PATH = re.compile(rf"(/openai(?:/v1|/deployments/({_ID}))?)?(?:/v1)?/(.*)", re.ASCII)
 _PASSED = re.compile(
     rf"""GET\ models(/[\w.:@%/-]+)?
-    | POST\ (completions|embeddings|moderations|conversations)
+    | POST\ (completions|embeddings|moderations|conversations|rerank|batches/{_ID}/cancel)
+    | GET\ batches(/{_ID})?
     | \w+\ (audio|images|videos|decisions|vector_stores|uploads)(/{_ID})*
     | \w+\ files(/{_ID})?
     | DELETE\ (models|responses|conversations|chat/completions)/{_ID}""",
     re.ASCII | re.VERBOSE,
 )
+_FILE_CONTENT = re.compile(rf"files/{_ID}/content", re.ASCII)
 _STORED = "it returns stored calls as the model wrote them"
 _RUNS = "it runs a model whose calls would not be checked"
 _REFUSED = [
-    (re.compile(r"(messages/)?batches|files/.*/content"), "batch results would carry unchecked calls"),
+    (re.compile(r"(messages/)?batches"), "batch results would carry unchecked calls"),
     (re.compile(r"chat/completions|responses|conversations"), _STORED),
     (re.compile(r"threads|agents|chatkit|evals|realtime|live|sessions|deployments|environments"), _RUNS),
     (
@@ -46,7 +55,7 @@ _REFUSED = [
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    action: Literal["check", "count", "pass"]
+    action: Action
     prefix: str
     name: str
     deployment: str = ""  # Azure names the model in the path
@@ -60,8 +69,13 @@ def find_route(method: str, raw_path: str, opted_in: Collection[str]) -> Route:
     prefix, deployment, name = found.groups("") if found else ("", "", "")
     if method == "POST" and name in _CHECKED:
         return Route("check", prefix, name, deployment, _CHECKED[name])
-    if method == "POST" and name in _COUNTED:
-        return Route("count", prefix, name, deployment, _COUNTED[name])
+    if method == "POST" and name in _PREPARED:
+        action, codec = _PREPARED[name]
+        return Route(action, prefix, name, deployment, codec)
+    if method == "POST" and name == "batches":
+        return Route("batch", prefix, name, deployment)
+    if method == "GET" and _FILE_CONTENT.fullmatch(name):
+        return Route("file", prefix, name, deployment)
     wanted = name.partition("/")[0] in opted_in and re.fullmatch(rf"\w+(/{_ID})*", name, re.ASCII)
     if (wanted or _PASSED.fullmatch(f"{method} {name}")) and not re.search(r"\.\.|[\\%]", unquote(name)):
         return Route("pass", prefix, name, deployment)
@@ -75,3 +89,12 @@ def find_route(method: str, raw_path: str, opted_in: Collection[str]) -> Route:
         )
     checked = "POST /v1/chat/completions, /v1/responses and /v1/messages"
     raise ApiError(404, "unknown_route", f"callmend does not know {asked}, and so refuses it. It checks {checked}.")
+
+
+def api_of(raw_path: str) -> str:
+    """The metric label of a request that took no turn: it was refused first, or its route is passed on."""
+    path = raw_path.rstrip("/")
+    for name, codec in _CHECKED.items():
+        if path.endswith(f"/{name}"):
+            return codec.request_type.history_type.api
+    return "other"

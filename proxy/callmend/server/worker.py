@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import signal
 import socket
 from collections.abc import Awaitable, Callable
@@ -16,12 +17,36 @@ from callmend.server.runtime import Runtime, running
 Ready = Callable[[Runtime], Awaitable[None]]
 
 
+_STALLED_SECONDS = 5.0
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        dropping = asyncio.create_task(self._drop_stalled_clients())
+        try:
+            await super().shutdown(sockets)
+        finally:
+            dropping.cancel()
+
+    async def _drop_stalled_clients(self) -> None:
+        """A client that has stopped reading would hold up the end for ever."""
+        before: dict[asyncio.Transport, int] = {}
+        while True:
+            transports = [connection.transport for connection in self.server_state.connections]
+            unsent = {transport: transport.get_write_buffer_size() for transport in transports}
+            for transport, size in unsent.items():
+                if 0 < before.get(transport, 0) <= size:
+                    transport.abort()
+            before = unsent
+            await asyncio.sleep(_STALLED_SECONDS)
+
+
 def work(options: Options, config: Config, loaded: Loaded, listener: socket.socket, ready: Ready | None = None) -> None:
     """Serves until SIGTERM or SIGINT, and then finishes the requests in flight."""
 
     async def serve() -> None:
         async with running(options, config, loaded) as runtime:
-            server = uvicorn.Server(_settings(Application(runtime)))
+            server = _Server(_settings(Application(runtime), config))
             # uvicorn raises the signal again when it has stopped, and there is still the store to close.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, server.handle_exit)
@@ -30,11 +55,11 @@ def work(options: Options, config: Config, loaded: Loaded, listener: socket.sock
             gc.freeze()  # what start-up made stays, and need not be searched for cycles again and again
             await server.serve([listener])
 
-    with asyncio.Runner(loop_factory=_settings(Application).get_loop_factory()) as runner:
+    with asyncio.Runner(loop_factory=_settings(Application, config).get_loop_factory()) as runner:
         runner.run(serve())
 
 
-def _settings(application: Callable[..., object]) -> uvicorn.Config:
+def _settings(application: Callable[..., object], config: Config) -> uvicorn.Config:
     return uvicorn.Config(
         application,
         interface="asgi3",
@@ -46,4 +71,5 @@ def _settings(application: Callable[..., object]) -> uvicorn.Config:
         server_header=False,
         timeout_keep_alive=75,  # longer than clients and load balancers keep a connection, so that they close it first
         backlog=4096,
+        timeout_graceful_shutdown=math.ceil(config.limits.request + _STALLED_SECONDS),
     )

@@ -3,19 +3,23 @@
 import asyncio
 import ipaddress
 import re
+import socket
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 
 import aiohttp
 from yarl import URL
 
 from callmend.upstream import Outgoing
-from callmend.upstream.keys import KEY_HEADERS, keys_in, redacted
+from callmend.upstream.keys import KEY_HEADERS, key_headers, keys_in, redacted, redacted_headers
 from callmend.wire.errors import ApiError, Headers, bad_upstream
 
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # under the 5 after which many servers close a connection
+_STALE_CONNECTIONS = 3  # how many of them one request tries
+_STALE_SECONDS = 2.0  # a connection that fails later than this was not closed while idle
 _DRAIN_SECONDS = 0.05
 _GROUP_SECONDS = 0.012  # the most that an event of a very fast stream waits for those that follow it
 _QUICK_SECONDS, _QUICK_READS = 0.004, 5  # so many reads in a row, each that soon, show such a stream
@@ -25,6 +29,8 @@ _NOT_PASSED_ON = frozenset(
     b"connection keep-alive transfer-encoding trailer upgrade proxy-authenticate content-length content-encoding "
     b"date server set-cookie alt-svc strict-transport-security etag content-md5".split()
 )
+
+_opened_sockets: ContextVar[list[object]] = ContextVar("opened_sockets")  # by the request in hand
 
 
 class HttpUpstream:
@@ -37,9 +43,9 @@ class HttpUpstream:
         self._azure_base = self.name + re.sub(r"(/openai)?(/v1)?$", "", path, count=1)
         self._query, self._key, self._silence = parsed.raw_query_string, key, silence
         self._query_keys = [value for name, value in parsed.query.items() if _KEY_NAME.search(name)]
-        self._is_azure = (parsed.host or "").endswith(".azure.com")
+        self._host = parsed.host or ""
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_noted_socket),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=silence),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=_proxy_for(parsed),
@@ -54,15 +60,34 @@ class HttpUpstream:
         query = "&".join(filter(None, (self._query, request.query)))
         url = URL(f"{base}/{request.route}{'?' * bool(query)}{query}", encoded=True)
         try:
-            response = await self._session.request(
-                request.method, url, headers=self._headers(request), data=body, allow_redirects=False
-            )
+            response = await self._request(request.method, url, self._headers(request), body)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self.failure(error) from None
         if 300 <= response.status < 400 and response.status != 304:
             response.close()
             raise bad_upstream(f"{self.name} answered with a redirect ({response.status}), which is never followed")
         return HttpIncoming(response, self)
+
+    async def _request(
+        self, method: str, url: URL, headers: dict[str, str], body: bytes | AsyncIterable[bytes] | None
+    ) -> aiohttp.ClientResponse:
+        """A server may close an idle connection just as it is used again. It has then read nothing, so try another."""
+        retries = 0 if isinstance(body, AsyncIterable) else _STALE_CONNECTIONS
+        while True:
+            opened: list[object] = []
+            _opened_sockets.set(opened)
+            started = time.monotonic()
+            try:
+                return await self._session.request(method, url, headers=headers, data=body, allow_redirects=False)
+            except (
+                aiohttp.ServerDisconnectedError,
+                aiohttp.ClientOSError,
+                aiohttp.ClientConnectionResetError,
+            ) as error:
+                is_stale = not opened and not isinstance(error, aiohttp.ClientConnectorError)
+                if not (retries and is_stale and time.monotonic() < started + _STALE_SECONDS):
+                    raise
+            retries -= 1
 
     async def close(self) -> None:
         await self._session.close()
@@ -88,11 +113,7 @@ class HttpUpstream:
         if self._key is None:
             return request.headers
         headers = {name: value for name, value in request.headers.items() if name not in KEY_HEADERS}
-        if request.anthropic:
-            return headers | {"x-api-key": self._key}
-        if self._is_azure or request.prefix:
-            return headers | {"api-key": self._key}
-        return headers | {"authorization": f"Bearer {self._key}"}
+        return headers | key_headers(self._key, self._host, request)
 
 
 class HttpIncoming:
@@ -100,11 +121,12 @@ class HttpIncoming:
         self._response, self._upstream = response, upstream
         self.status = response.status
         self.is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        self.headers: Headers = [
+        passed_on = [
             (name, value)
             for written, value in response.raw_headers
             if (name := written.lower()) not in _NOT_PASSED_ON and not name.startswith(b"access-control-")
         ]
+        self.headers: Headers = redacted_headers(passed_on, self._keys())
 
     def chunks(self) -> AsyncIterator[bytes]:
         return self._chunks() if self.status < 400 else self._refusal()
@@ -154,6 +176,12 @@ class HttpIncoming:
 
     async def close(self) -> None:
         self._response.release()  # closes a connection whose answer was not read to its end
+
+
+def _noted_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    _opened_sockets.get().append(address)
+    family, kind, protocol, _, _ = address
+    return socket.socket(family, kind, protocol)
 
 
 def is_loopback(host: str) -> bool:

@@ -52,9 +52,9 @@ class History(ABC):
 
     @cached_property
     def items(self) -> list[JsonObject]:
-        return self._as_sent()
+        return self.as_sent()
 
-    def _as_sent(self) -> list[JsonObject]:
+    def as_sent(self) -> list[JsonObject]:
         try:
             return self.read(loads(bytes(self.raw) or b"null"))
         except ValueError as error:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from callmend.core.past import Called, Moment, Returned, Said, Speaker, is_error
+from callmend.core.wording import NOT_FROM_THE_USER
 from callmend.jsontext import Json, JsonObject, as_text
 from callmend.wire.history import History
 from callmend.wire.request import Request
@@ -19,7 +20,6 @@ from callmend.wire.shape import NOTE, argument_text, member, objects_in, parsed_
 
 _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "user": "user", "assistant": "model"}
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
-_NOT_FROM_THE_USER = "[Not from the user]"
 _NEWS = re.compile(r"\[Not from the user\] Your pending call to (\S+) \((\S*)\) now has this tool result: (.+)")
 _SUCCESS = ('{"ok":true,"data":', '{"ok": true, "data":')  # as callmend writes an envelope, and as json.dumps does
 
@@ -161,8 +161,8 @@ class _Reader:
             self._result(item.get("call_id") or item.get("id"), item.get("output"), failed)
 
     def _say(self, speaker: Speaker, text: str) -> None:
-        if speaker == "user" and _NOT_FROM_THE_USER in text:
-            own, mark, note = text.partition(_NOT_FROM_THE_USER)
+        if speaker == "user" and NOT_FROM_THE_USER in text:
+            own, mark, note = text.partition(NOT_FROM_THE_USER)
             self._say("user", own.rstrip())
             self._say("callmend", mark + note)
         elif text:

@@ -99,7 +99,7 @@ class LiteLlmIncoming:
             if watch.refused and not watch.failure:
                 self._refuse(errors.refusal(watch.response, self._key))
             found = ((name.lower(), value) for name, value in watch.response.headers.raw)
-            self.headers = [header for header in found if header[0].startswith(_PASSED_ON)]
+            self.headers = [(name, self.without_keys(value)) for name, value in found if name.startswith(_PASSED_ON)]
 
     async def chunks(self) -> AsyncIterator[bytes]:
         for data in self._ready:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Collection
 
 from callmend.core.calls import Call
+from callmend.core.wording import NOT_FROM_THE_USER
 from callmend.jsontext import Json, JsonObject
 from callmend.wire.codec import replayable_name
 from callmend.wire.errors import unknown_type
@@ -93,7 +94,7 @@ def outputs(item: JsonObject, envelope: str) -> list[JsonObject]:
     """Answers a call. Where its kind of output has no place for words, a message follows with them."""
     kind = item["type"]
     output = {"type": f"{kind}_output", "call_id": item["call_id"]} | {k: item[k] for k in ("caller",) if item.get(k)}
-    said = {"role": "user", "content": f"[Not from the user] The tool result of {item['call_id']}: {envelope}"}
+    said = {"role": "user", "content": f"{NOT_FROM_THE_USER} The tool result of {item['call_id']}: {envelope}"}
     if kind == "shell_call":
         return [output | {"output": [{"stdout": "", "stderr": envelope, "outcome": {"type": "exit", "exit_code": 1}}]}]
     if kind == "apply_patch_call":

@@ -1,0 +1,84 @@
+"""Lets a stored file through unless it holds what a model replied, whose calls nobody has checked."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from callmend.jsontext import Json, loads
+from callmend.wire.errors import ApiError, over_limit
+from callmend.wire.shape import member
+
+CALL_FREE_BATCHES = ("/v1/embeddings", "/v1/moderations")
+
+
+def refuse_unless_call_free(batch: bytes) -> None:
+    """For the body of a request that creates a batch."""
+    if member(_parsed(batch), "endpoint") not in CALL_FREE_BATCHES:
+        why = "its results would carry unchecked calls"
+        raise ApiError(403, "route_refused", f"callmend refuses a batch, unless of embeddings or moderations: {why}.")
+
+
+async def without_replies(chunks: AsyncIterator[bytes], max_line: int) -> AsyncIterator[bytes]:
+    """A file whose first line is the result of a request is a batch's, and each of its lines is checked."""
+    start = bytearray()
+    async for chunk in chunks:
+        start += chunk
+        if b"\n" in chunk or (start and not start.startswith(b"{")) or len(start) > max_line:
+            break
+    first_line = bytes(start).partition(b"\n")[0]
+    if len(first_line) > max_line:
+        raise _too_long(max_line)
+    first = _parsed(first_line)
+    if not (isinstance(first, dict) and first.keys() & {"response", "result"} and "custom_id" in first):
+        yield bytes(start)
+        async for chunk in chunks:
+            yield chunk
+        return
+    async for lines in _whole_lines(start, chunks, max_line):
+        if not all(_is_call_free(line) for line in lines.splitlines() if line.strip()):
+            why = "it holds batch results, which would carry unchecked calls"
+            raise ApiError(403, "route_refused", f"callmend refuses the content of this file: {why}.")
+        yield lines
+
+
+async def _whole_lines(held: bytearray, chunks: AsyncIterator[bytes], max_line: int) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        held += chunk
+        if b"\n" in chunk:
+            end = held.rfind(b"\n") + 1
+            yield bytes(held[:end])
+            del held[:end]
+        if len(held) > max_line:
+            raise _too_long(max_line)
+    yield bytes(held)
+
+
+class _Response(msgspec.Struct):
+    body: dict[str, msgspec.Raw] | None = None
+
+
+class _ResultLine(msgspec.Struct):
+    response: _Response | None
+
+
+def _is_call_free(line: bytes) -> bool:
+    """Embeddings, a moderation or an error."""
+    try:
+        response = msgspec.json.decode(line, type=_ResultLine).response
+    except (ValueError, RecursionError):
+        return False
+    if response is None or not response.body:
+        return True
+    fields = response.body.keys()
+    return bool(fields & {"data", "results", "error"}) and not fields & {"choices", "output", "content"}
+
+
+def _parsed(text: bytes) -> Json:
+    try:
+        return loads(text)
+    except ValueError:
+        return None
+
+
+def _too_long(limit: int) -> ApiError:
+    return over_limit(f"has a line that is longer than the limit of {limit:,} bytes", "reply_too_large")
