@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from callmend.core.calls import Call, Caller, Limit, Tool, Verdict
 from callmend.core.functions import Functions
 from callmend.jsontext import JsonObject
+from callmend.policy.judging import wrappers
 from callmend.policy.judging.checks import RunCheck, beside_loop, in_place
 from callmend.policy.judging.completion import Completion
 from callmend.policy.judging.evaluation import STRICTNESS, RuleEvaluation, Ruling, fault
@@ -32,16 +33,18 @@ class Rulebook:
         self.hidden: Mapping[str, frozenset[str]] = {
             each.tool.name: frozenset(map(str, each.hidden)) for each in tool_policies if each.hidden
         }
+        self._wrappers = {each.tool.name for each in tool_policies if wrappers.is_wrapper(each.tool)}
         self._by_tool = {
             each.tool.name: (each, Completion(each))
             for each in tool_policies
-            if each.clauses or policy.default != "allow"
+            if each.clauses or policy.default != "allow" or each.tool.name in self._wrappers
         }
         self._origin_rules = {each.tool.name: rules for each in tool_policies if (rules := origin_rules(each))}
         self._slow_to_check = self.toolbox.with_slow_patterns()
         self._slow_to_rule_on = {
             each.tool.name for each in tool_policies if each.is_slow or each.tool.name in self._slow_to_check
         }
+        self._slow_to_rule_on |= self._wrappers
 
     def judge(
         self,
@@ -81,7 +84,7 @@ class Rulebook:
         return verdicts
 
     def needs_conversation(self, tool: str) -> bool:
-        return tool in self._origin_rules
+        return tool in self._origin_rules or (tool in self._wrappers and bool(self.policy.sources))
 
     def _is_slow_to_check(self, name: str) -> bool:
         if name in self.toolbox.tools:
@@ -100,6 +103,16 @@ class Rulebook:
         for verdict in verdicts:
             for rule in self._origin_rules.get(verdict.name, ()):
                 rule.note_needed_marks(verdict.arguments or {}, evidence)
+            contents = self._contents(verdict)
+            for inner in contents.calls if contents else ():
+                if inner.call:
+                    rulebook = Rulebook(self.policy, [inner.tool])
+                    rulebook._note_needed_marks(rulebook.checked(inner.call), evidence)
+
+    def _contents(self, verdict: Verdict) -> wrappers.Contents | None:
+        if verdict.name not in self._wrappers:
+            return None
+        return wrappers.contents(verdict, self.policy, self.offered)
 
     def _rule_on_all(
         self, verdicts: list[Verdict], caller: Caller, model: str, run_check: RunCheck, evidence: Evidence
@@ -164,12 +177,19 @@ class Rulebook:
             return
         evaluation = RuleEvaluation(tool_policy, verdict.arguments or {}, caller, model, policy.shadow)
         rulings = evaluation.rulings(run_check, self._on_origins(verdict, written, evidence, evaluation))
-        if not tool_policy.listed:
+        contents = self._contents(verdict)
+        if contents:
+
+            def judge_inner(tool: Tool, call: Call) -> list[Verdict]:
+                return Rulebook(policy, [tool]).judge([call], caller, model, run_check, evidence)
+
+            rulings += wrappers.judge_contents(verdict, contents, policy, judge_inner)
+        if not tool_policy.listed and not (contents and contents.is_surely_a_wrapper):
             said = "The policy does not allow this tool." if policy.default == "deny" else ""
             rulings.append(Ruling(policy.default, "default", policy.default_rule, said, policy.shadow))
         _apply(verdict, rulings)
         limits = [(clause, limit) for clause in tool_policy.clauses if (limit := clause.entry.limit)]
-        verdict.limits = tuple(
+        verdict.limits += tuple(
             dict.fromkeys(
                 Limit(f"{c.pattern} {limit.rate[0]}/{limit.rate[1]}s", *limit.rate, limit.per, evaluation.shadowed(c))
                 for c, limit in limits
@@ -197,6 +217,8 @@ class Rulebook:
         for verdict in verdicts:
             tool_policy = self._by_tool.get(verdict.name)
             own = self.policy.secrets if verdict.tool is None else tool_policy[0].secrets if tool_policy else ()
+            if verdict.name in self._wrappers:
+                own += wrappers.secrets_within(self._contents(verdict), self.policy)
             shared.setdefault(verdict.call.written or verdict.call.arguments, set()).update(own)
         for verdict in verdicts:
             verdict.secrets = tuple(sorted(shared[verdict.call.written or verdict.call.arguments]))

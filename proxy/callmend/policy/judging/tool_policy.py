@@ -163,6 +163,7 @@ class ToolPolicy:
         for clause in self.clauses:
             exact = not is_glob(clause.pattern)
             names = [(name, place) for name, place in clause.arguments() if exact and self._is_unmatched(name)]
+            names = [(name, place) for name, place in names if not self._is_other_name(clause, name, place)]
             for name in clause.entry.inject:
                 path = self.paths[name]
                 if not self._takes_injected(path) and (exact or schemas.elsewhere(self.schema, path)):
@@ -174,6 +175,11 @@ class ToolPolicy:
                     log.warning(
                         '%s: the tool %s has no argument "%s"; %s', reported[0], literal(self.tool.name), name, fix
                     )
+
+    def _is_other_name(self, clause: Clause, name: str, place: tuple[str | int, ...]) -> bool:
+        """An entry may put one boundary under several names, since tools differ in what they call an argument."""
+        only = clause.entry.only
+        return place[0] == "only" and any(only[other] == only[name] and not self._is_unmatched(other) for other in only)
 
     def _is_unmatched(self, name: str) -> bool:
         path = self.paths[name]

@@ -1,0 +1,242 @@
+"""Finds the calls in a script that reaches its tools as `tools.NAME({…})`, as that of Codex's `exec` does.
+
+The script is parsed and never run. Whatever could reach a tool in another way makes it unclear.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import tree_sitter_javascript
+from tree_sitter import Language, Node, Parser
+
+from callmend.core.calls import MAX_NESTING
+from callmend.jsontext import Json
+
+MAX_SCRIPT = 1024 * 1024
+MAX_CALLS = 100
+
+_JAVASCRIPT = Language(tree_sitter_javascript.language())
+# Names that a script may use without declaring them: some of JavaScript's, and the helpers of Codex.
+_HARMLESS = re.compile(
+    "Array|Boolean|Date|Error|Infinity|JSON|Map|Math|NaN|Number|Object|Promise|RegExp|Set|String|console|undefined"
+    "|parseInt|parseFloat|isNaN|isFinite|(en|de)codeURIComponent|(set|clear)Timeout"
+    "|text|image|audio|generatedImage|store|load|notify|exit|yield_control|ALL_TOOLS"
+)
+# Names through which a script could get hold of `tools`, make code from text, or change what a literal means.
+_REFLECTIVE = re.compile(
+    r"tools|eval|Function|globalThis|global|self|window|require|process|Reflect|Proxy|arguments|caller|constructor"
+    r"|prototype|__\w+__|[gs]etPrototypeOf|getOwnProperty\w*|definePropert\w+|prepareStackTrace|toJSON|.*\\.*"
+)
+_NAMES = {
+    "identifier",
+    "property_identifier",
+    "shorthand_property_identifier",
+    "shorthand_property_identifier_pattern",
+}
+_UNCLEAR = ("this", "import", "with_statement", "computed_property_name", "html_comment", "jsx_", "meta_property")
+_REPEATING = re.compile(r"(for|for_in|while|do)_statement|.*function.*|method_definition|class.*")
+# Where a name is declared: by the type of its parent, the field that it fills. None is any field.
+_DECLARING = {
+    "variable_declarator": "name",
+    "function_declaration": "name",
+    "arrow_function": "parameter",
+    "catch_clause": "parameter",
+    "for_in_statement": "left",
+    "assignment_pattern": "left",
+    "pair_pattern": "value",
+    "formal_parameters": None,
+    "array_pattern": None,
+    "rest_pattern": None,
+}
+_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{([0-9a-fA-F]{1,5})\}|(\r\n|.))", re.DOTALL)
+_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v"}
+_CONSTANTS = {"true": True, "false": False, "null": None}
+
+
+class _NotLiteral(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptCall:
+    name: str
+    argument: Json
+    is_literal: bool
+    may_repeat: bool  # it stands in a loop or a function
+
+
+@dataclass(slots=True)
+class Script:
+    calls: list[ScriptCall] = field(default_factory=list)
+    unclear: str = ""  # the first piece of it that could hide a call
+
+
+def read_script(text: str) -> Script:
+    # The grammar and an engine could disagree on where a comment ends.
+    if len(text) > MAX_SCRIPT or re.search("[\x00\u2028\u2029\ud800-\udfff]|\r(?!\n)", text):
+        return Script(unclear=text[:40])
+    root = Parser(_JAVASCRIPT).parse(text.encode()).root_node
+    reader = _Reader()
+    reader.read(root)
+    if root.has_error:
+        return Script(reader.script.calls, unclear=text.strip()[:40])
+    return reader.script
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.script = Script()
+        self._used: list[str] = []
+        self._declared: set[str] = set()
+        self._indexes: list[str] = []  # names that stand in `a[name]`
+        self._counters: set[str] = set()  # declared with a number
+        self._not_counters: set[str] = set()  # declared otherwise, or assigned to
+
+    def read(self, root: Node) -> None:
+        pending = [(root, False)]
+        while pending:
+            node, repeats = pending.pop()
+            if node.type == "call_expression" and (name := _tool_name(node)):
+                self._note_call(name, node, repeats)
+                children = node.children_by_field_name("arguments")
+            else:
+                self._note(node)
+                children = node.named_children
+                self._note_bindings(node, children)
+            repeats = repeats or bool(_REPEATING.fullmatch(node.type))
+            pending += [(child, repeats) for child in reversed(children)]
+        for name in self._used:
+            if name not in self._declared and not _HARMLESS.fullmatch(name):
+                self._doubt(name)
+        for name in self._indexes:
+            if name not in self._counters or name in self._not_counters:
+                self._doubt(f"[{name}]")
+
+    def _note_call(self, name: str, call: Node, repeats: bool) -> None:
+        if len(self.script.calls) == MAX_CALLS:
+            self._doubt(f"tools.{name}")
+            return
+        try:
+            self.script.calls.append(ScriptCall(name, _argument(call), True, repeats))
+        except _NotLiteral:
+            self.script.calls.append(ScriptCall(name, None, False, repeats))
+
+    def _note(self, node: Node) -> None:
+        if node.type in _NAMES:
+            name = _text(node)
+            if _REFLECTIVE.fullmatch(name) and (node.type, name) != ("property_identifier", "tools"):
+                self._doubt(name)
+            if node.type in ("identifier", "shorthand_property_identifier"):
+                self._used.append(name)
+        elif node.type.startswith(_UNCLEAR):
+            self._doubt(_text(node)[:40])
+        elif node.type in ("subscript_expression", "pair_pattern"):
+            self._note_key(node.child_by_field_name("index") or node.child_by_field_name("key"))
+
+    def _note_key(self, key: Node | None) -> None:
+        """A key that is worked out as the script runs could be "constructor"."""
+        if key is None or key.type in ("number", "property_identifier"):
+            return
+        if key.type == "identifier":
+            self._indexes.append(_text(key))
+        elif key.type != "string" or _REFLECTIVE.fullmatch(_text(key)[1:-1]):
+            self._doubt(f"[{_text(key)[:40]}]")
+
+    def _note_bindings(self, parent: Node, children: list[Node]) -> None:
+        if parent.type == "shorthand_property_identifier_pattern":
+            self._declared.add(_text(parent))
+            self._not_counters.add(_text(parent))
+        elif parent.type.endswith("assignment_expression") or parent.type == "for_in_statement":
+            self._not_counters.update(re.findall(r"[\w$]+", _text(children[0])))
+        if parent.type not in _DECLARING:
+            return
+        field_name = _DECLARING[parent.type]
+        for child in parent.children_by_field_name(field_name) if field_name else children:
+            if child.type == "identifier":
+                self._declared.add(_text(child))
+                is_counter = parent.type == "variable_declarator" and children[-1].type == "number"
+                (self._counters if is_counter else self._not_counters).add(_text(child))
+
+    def _doubt(self, piece: str) -> None:
+        self.script.unclear = self.script.unclear or piece
+
+
+def _text(node: Node | None) -> str:
+    return (node.text or b"").decode() if node else ""
+
+
+def _parts(node: Node) -> Iterator[Node]:
+    return (child for child in node.named_children if child.type != "comment")
+
+
+def _tool_name(call: Node) -> str | None:
+    """Of `tools.NAME(…)` or `tools["NAME"](…)`."""
+    callee = call.child_by_field_name("function")
+    if callee is None or _text(callee.child_by_field_name("object")) != "tools":
+        return None
+    name = _text(callee.child_by_field_name("property"))
+    if (index := callee.child_by_field_name("index")) and index.type == "string":
+        name = _text(index)[1:-1]
+    if not re.fullmatch(r"[\w$.-]+", name) or name == "valueOf" or _REFLECTIVE.fullmatch(name):
+        return None
+    return name
+
+
+def _argument(call: Node) -> Json:
+    arguments = call.child_by_field_name("arguments")
+    if arguments is None or arguments.type != "arguments":
+        raise _NotLiteral
+    values = [_literal(node, 0) for node in _parts(arguments)] or [{}]
+    if len(values) > 1 or not isinstance(values[0], dict | str):
+        raise _NotLiteral
+    return values[0]
+
+
+def _literal(node: Node | None, depth: int) -> Json:
+    if node is None or depth > MAX_NESTING:
+        raise _NotLiteral
+    if node.type == "object":
+        return dict(_member(pair, depth) for pair in _parts(node))
+    if node.type == "array":
+        items = [_literal(item, depth + 1) for item in _parts(node)]
+        if sum(child.type == "," for child in node.children) > len(items):
+            raise _NotLiteral  # it has holes
+        return items
+    if node.type in ("string", "template_string"):
+        if any(child.type == "template_substitution" for child in node.children):
+            raise _NotLiteral
+        return _string(_text(node)[1:-1])
+    if node.type in _CONSTANTS:
+        return _CONSTANTS[node.type]
+    number = _text(node).replace("_", "")
+    if node.type in ("number", "unary_expression") and re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?", number):
+        return float(number) if "." in number else int(number)
+    raise _NotLiteral
+
+
+def _member(pair: Node, depth: int) -> tuple[str, Json]:
+    key = pair.child_by_field_name("key")
+    if pair.type != "pair" or key is None or key.type not in ("property_identifier", "string"):
+        raise _NotLiteral
+    name = _string(_text(key)[1:-1]) if key.type == "string" else _text(key)
+    if name == "__proto__" or "\\" in _text(key):
+        raise _NotLiteral
+    return name, _literal(pair.child_by_field_name("value"), depth + 1)
+
+
+def _string(source: str) -> str:
+    text = _ESCAPE.sub(_unescaped, source.replace("\r\n", "\n"))
+    try:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise _NotLiteral from None
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    character = found[4]
+    if character is None:
+        return chr(int(found[1] or found[2] or found[3], 16))
+    if character in "0123456789xu":
+        raise _NotLiteral
+    return "" if character == "\n" else _ESCAPED.get(character, character)
