@@ -90,7 +90,14 @@ ROWS = [
         ({"enum": [member]}, written, REASK)
         for written, member in [
             *(("1M", "1m"), ("3 M", "3m"), ("mW", "MW"), ("MWh", "mWh"), ("Mb", "MB"), ("gb", "GB"), ("R", "r")),
-            *(("MBps", "Mbps"), ("Co", "CO"), ("-a", "-A"), ("YYYY-mm-dd", "YYYY-MM-DD"), ("500mb", "500MB")),
+            *(
+                ("MBps", "Mbps"),
+                ("Co", "CO"),
+                ("Nm", "nm"),
+                ("-a", "-A"),
+                ("YYYY-mm-dd", "YYYY-MM-DD"),
+                ("500mb", "500MB"),
+            ),
         ]
     ),
     *(

@@ -14,8 +14,8 @@ _PREFIX = re.compile(r"\A(?:to=)?(?:functions?|tools?|default_api)[./:]", re.IGN
 _SUFFIX = re.compile(r"(?::\d{1,6}|\(\))\Z")
 
 _WORD = re.compile(r"(\d?)[ _]?([^\W\d_]+)")
-# Units in which b is a bit and B a byte, m is milli and M mega, or p is pico and P peta.
-_UNIT = re.compile(r"[kmgtp]?i?b(?:ps)?|[mp](?:[mgslwvajnftchωΩ]|wh|ah|hz|pa|ev|sv|ohm)", re.IGNORECASE)
+# Units in which b is a bit and B a byte, m is milli and M mega, or p is pico and P peta. A Cal is 1,000 cal.
+_UNIT = re.compile(r"[kmgtp]?i?b(?:ps)?|[mp](?:[mgslwvajnftchωΩ]|wh|ah|hz|pa|ev|sv|ohm)|cal", re.IGNORECASE)
 _PLAIN_WORDS = ("on", "no", "ok", "up", "in")
 
 
@@ -37,7 +37,7 @@ def case_may_matter(written: str, name: str) -> bool:
             continue
         if len(letters) == 1 or (digit and len(word) <= 2) or (len(word) > 1 and _UNIT.fullmatch(word)):
             return True
-        if len(letters) == 2 and not (word.islower() or other.islower()):  # cobalt is Co, and carbon monoxide CO
+        if len(letters) == 2 and {word, other} != {word.lower(), word.upper()}:  # Nm is no nm, and Co is no CO
             return True
     return False
 

@@ -29,7 +29,7 @@ _COMMAND_KEYS = {"command", "cmd", "argv", "args", "arguments", "entrypoint"}
 _KEYS_WHERE_NULL_COUNTS = {"where", "filter", "filters", "condition", "conditions", "criteria", "match", "selector"}
 _KEYS_WHERE_NULL_COUNTS |= {"set", "patch", "update", "updates", "changes"}
 _SPECIAL_KEYS = _COMMAND_KEYS | _KEYS_WHERE_NULL_COUNTS
-_NULL = re.compile(r"\b(?:null|None|nil)\b|NULL|\bNull\b")
+_NULL = re.compile(r"\b(?:null|Null|NULL|None|nil)\b")
 _NULL_BY_DEFAULT = re.compile(r"default\w*\W+(?:\w+\W+){0,2}?(?:null|none|nil)\b", re.IGNORECASE)
 
 
@@ -254,13 +254,12 @@ def _null_has_meaning(key: str, shape: Shape) -> bool:
     """Whether the schema speaks of null for this key, by its type or in its description, though it refuses it."""
     parts = [inner for part in shape.parts for inner in part.member(key)]
     parts += [part for member in shape.member(key).shapes for part in member.parts]
+    if any("null" in part.keywords.get("type", ()) for part in parts):
+        return True
     if any(part.notes.get("default", "") is None for part in parts):
         return False
-    for part in parts:
-        description = _NULL_BY_DEFAULT.sub("", str(part.notes.get("description", "")))
-        if "null" in part.keywords.get("type", ()) or _NULL.search(description):
-            return True
-    return False
+    descriptions = [str(part.notes.get("description", "")) for part in parts]
+    return any(_NULL.search(_NULL_BY_DEFAULT.sub("", description)) for description in descriptions)
 
 
 def _keys(value: JsonObject, shape: Shape, changes: list[Change]) -> JsonObject:

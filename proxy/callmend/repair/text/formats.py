@@ -36,7 +36,6 @@ class Format:
     always_closed: bool = True  # whatever precedes the closing marker is part of the call
     is_header: bool = False  # the name in `opens` is only an address, and a whole call comes next
     framed: bool = False  # each value between tags stands on lines of its own
-    holds_definitions: bool = False  # the same markers list the tools in the prompt
 
 
 def _tag(name: str, always_closed: bool = True) -> Format:
@@ -70,7 +69,7 @@ FORMATS = {
     "minicpm": Format(f"<function name={_QUOTED} ?>(?={_GAP}<(?:param |/function>))", "</function>"),
     "nemotron": _tag("TOOLCALL"),
     "function_call": _tag("function_call", always_closed=False),
-    "qwen_tools": Format(rf"<tools>(?={_GAP}[\[{{])", "</tools>", holds_definitions=True),
+    "qwen_tools": Format(rf"<tools>(?={_GAP}[\[{{])", "</tools>"),
     "function_tag": Format(rf'<function=(?:{NAME}|("[^"<>\n]{{1,128}}"))[>=]?', ">?</?function>"),
     "invoke": Format(f"<{_SPACE}invoke name={_QUOTED} ?>", f"</{_SPACE}invoke>"),
     "llama": Format(r"<\|python_(?:tag|start)\|>", r"<\|python_end\|>", always_closed=False),
@@ -116,20 +115,20 @@ FORMATS = {
     "inkling": Format(
         rf"(?:<\|message_model\|>{NAME}?)?<\|content_invoke_tool_json\|>", always_closed=False, is_header=True
     ),
-    "gigachat": Format(r"<\|function_call\|>|function call<\|role_sep\|>", always_closed=False),
+    "gigachat": Format(r"<\|function_call\|>|function call<\|role_sep\|>|function call(?=\{\")", always_closed=False),
     "bracket": Format(r"\[Calling tool: (?=[\w.\-]{1,128}\()", always_closed=False),
     "apertus": Format(r"<\|tools_prefix\|>", r"<\|tools_suffix\|>"),
 }
 
 # Every place where a marker may start. It may stop too often, but never too late.
 # Each choice starts with one fixed character, which lets the search skip all others quickly.
-MARKER_START = r"<|\[|`|◁|\](?:<|\Z)|f(?<!\wf)(?:u[nctiolsa ]{0,11})?(?:[\[<]|\Z)"
+MARKER_START = r"<|\[|`|◁|\](?:<|\Z)|f(?<!\wf)(?:u[nctiolsa ]{0,11})?(?:[\[<{]|\Z)"
 _MARKER_START = re.compile(MARKER_START)
 
 OPENS = Token(*(f"(?P<{name}>{row.opens})" for name, row in FORMATS.items()))
 CLOSES = Token(*(row.closes for row in FORMATS.values() if row.closes not in ("", "```")))
 # A closing tag that no family has, and that a model adds after a complete call.
-INVENTED_CLOSER = Token(r"</\w{0,16}(?:function|tool_call|invo)\w{0,24}>")
+INVENTED_CLOSER = Token(r"</\w{0,16}(?:function|tool|call|invo)\w{0,24}>")
 LABEL = Token(*(row.label for row in FORMATS.values() if row.label), NAME)
 
 ARGUMENTS = Token(r"\[ARGS\]")  # Mistral's, when a server has taken only the [TOOL_CALLS] before the name

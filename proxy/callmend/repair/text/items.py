@@ -138,10 +138,8 @@ class Items:
         return not (isinstance(arguments, dict) and checker.meant(key) in map(checker.meant, arguments))
 
     def _refuse_definition(self, arguments: str) -> None:
-        if self.found or (self.format and not self.format.holds_definitions):
-            return
         checker = self._toolbox.checker(self.name)
-        if checker and lookalikes.is_definition(arguments, checker):
+        if checker and not self.found and lookalikes.is_definition(arguments, checker):
             raise NotACall
 
     def _add_under_name(self, arguments: str) -> None:
