@@ -80,7 +80,8 @@ class Recall:
         codec = self._codec
         news = self.news
         rearranged = codec.is_rearranged and self._history.signed.search(dumps(visible))
-        memorable = bool(progress.memorable or news.note or turn.told or self._continued or rearranged)
+        differs = rearranged or codec.has_announced
+        memorable = bool(progress.memorable or news.note or turn.told or self._continued or differs)
         awaited = [call for call in news.awaited + turn.awaited if call.name not in turn.told]
         if others := codec.to_keep(ending, awaited, changed=memorable or progress.report.eventful):
             await self.memory.put(others)

@@ -54,6 +54,7 @@ class Attempt:
     held: bool = False  # its text is shown only if the turn ends on it
     kept_as_text: bool = False  # the calls in its text were only shown
     rewritten: bool = False  # its text was replaced
+    announced: str = ""  # callmend's own text, which a stream's client got after this reply's
     settled: bool = False  # it has been set aside or concluded
 
 
@@ -157,6 +158,17 @@ class Codec(ABC, Generic[R, S]):
         attempt.doubtful = False
         attempt.kept_as_text = True
         return self._reply(attempt)
+
+    def announce(self, text: str) -> None:
+        """Gives a stream's client `text` now, after the latest reply's. It is no part of the model's transcript."""
+        attempt = self.attempts[-1]
+        if not attempt.announced:
+            self.show_announcement(attempt, text)
+            attempt.announced = text
+
+    @property
+    def has_announced(self) -> bool:
+        return any(attempt.announced for attempt in self.attempts)
 
     def conclude(self, ending: Ending) -> list[JsonObject]:
         """Ends the choice in hand. Returns its reply as the client will send it back."""
@@ -384,6 +396,9 @@ class Codec(ABC, Generic[R, S]):
 
     @abstractmethod
     def show(self, attempt: Attempt, answers: Sequence[Answer] | None) -> None: ...
+
+    @abstractmethod
+    def show_announcement(self, attempt: Attempt, text: str) -> None: ...
 
     @abstractmethod
     def show_ending(self, ending: Ending) -> list[JsonObject]:

@@ -27,6 +27,7 @@ class Part:
     queue: list[Event | int] = field(default_factory=list)  # not yet sent; a number stands for the rest of that text
     index: int | None = None  # where the client has it
     finished: bool = False  # the client has seen its end
+    settled: bool = False  # nothing more is to be done with it
 
 
 class PartStream(Stream):
@@ -112,19 +113,25 @@ class PartStream(Stream):
 
     def settle(self, whole: JsonObject, placed: Placed) -> None:
         """Sends the rest of the attempt, as it finally stands."""
-        self.start(whole)
-        if self._open_text:
-            part, number = self._open_text
-            part.queue.insert(0, number)
-        final = dict(placed)
-        for source, part in enumerate(self.parts):
-            if part.index is not None:
-                self._flush(part, final.get(source))
-                self.finish(part)
+        self.finish_shown(whole, placed)
         for place, native in placed:
             if place is None or place >= len(self.parts) or self.parts[place].index is None:
                 self.add(native)
         self.parts = []
+
+    def finish_shown(self, whole: JsonObject, placed: Placed) -> None:
+        """Ends the parts that the client has begun to get, so that another can follow."""
+        self.start(whole)
+        if self._open_text:
+            part, number = self._open_text
+            part.queue.insert(0, number)
+            self._open_text = None
+        final = dict(placed)
+        for source, part in enumerate(self.parts):
+            if part.index is not None and not part.settled:
+                self._flush(part, final.get(source))
+                self.finish(part)
+                part.settled = True
 
     def _holds_text_of(self, part: Part) -> bool:
         if self._open_text is None or self._open_text[0] is not part:
@@ -245,6 +252,10 @@ class PartCodec(Codec[R, P]):
 
     def show(self, attempt: Attempt, answers: Sequence[Answer] | None) -> None:
         self.stream.settle(attempt.whole, self.placed(attempt, answers))
+
+    def show_announcement(self, attempt: Attempt, text: str) -> None:
+        self.stream.finish_shown(attempt.whole, self.placed(attempt, None))
+        self.stream.add(self.text_part(text))
 
     def show_ending(self, ending: Ending) -> list[JsonObject]:
         self.ending = ending

@@ -163,19 +163,24 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         return [message | self._calls(answers), *replies] if answers or message["content"] else []
 
     def show(self, attempt: Attempt, answers: Sequence[Answer] | None) -> None:
-        self.stream.show_rest(self._index, _message(attempt))
+        if not attempt.announced:
+            self.stream.show_rest(self._index, _message(attempt))
         calls = self._calls(answers or ())
         for number, call in enumerate(calls.get("tool_calls", ())):
             self.stream.send(self._index, {"tool_calls": [call | {"index": number}]})
         if "function_call" in calls:
             self.stream.send(self._index, calls)
 
+    def show_announcement(self, attempt: Attempt, text: str) -> None:
+        self.show(attempt, None)
+        self.stream.show_rest(self._index, {"content": text})
+
     def show_ending(self, ending: Ending) -> list[JsonObject]:
         last = self.attempts[-1]
         answers = delivered(ending)
         message = _message(last) | self._calls(answers or ())
         has_parts = isinstance(message.get("content"), list)
-        if ending.notice or (len(self.attempts) > 1 and not has_parts):
+        if ending.notice or self.has_announced or (len(self.attempts) > 1 and not has_parts):
             message["content"] = self._whole_text(ending.notice) or message.get("content")
         choice = last.whole["choices"][0]
         choice = {key: value for key, value in choice.items() if key not in ("delta", "error") or not value}
@@ -193,7 +198,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         attempts = self.attempts
         if self.request.constraints.json_output and not self.request.streamed:
             attempts = attempts[-1:]  # text that is to be parsed as JSON cannot have other text before it
-        texts = [string(_message(attempt).get("content")) for attempt in attempts]
+        texts = [text for attempt in attempts for text in (string(_message(attempt).get("content")), attempt.announced)]
         return "\n\n".join(filter(None, [*texts, notice]))
 
     def response(self) -> JsonObject:
