@@ -12,7 +12,7 @@ from callmend.core.context import Context
 from callmend.core.conversation import Ask, Ending, Reply
 from callmend.core.ports import StoreError
 from callmend.exchange.binding import Binding, Policies
-from callmend.exchange.client import Downstream
+from callmend.exchange.client import OUTCOME_HEADER, PENDING_HEADER, REQUEST_HEADER, Downstream
 from callmend.exchange.conversation import Exchange
 from callmend.exchange.provenance import Provenance
 from callmend.exchange.recall import Recall
@@ -32,6 +32,7 @@ from callmend.wire.errors import ApiError
 from callmend.wire.request import Request
 
 PLAIN_SECONDS = 280  # Node's fetch gives up on a silent response after 300
+_MOST_IN_HEADER = 100  # gateways refuse long headers
 
 _BEGUN_ELSEWHERE = (
     "An earlier try of this request has started a write, under another key or on another API, so it cannot go on here "
@@ -73,6 +74,7 @@ class Checked:
         reasks = ReaskCounter(services.observer, context)
         self._turn = Turn(exchange, self._binding.rulebook, self._ledger, context, budget, reasks)
         self._is_closed = False
+        client.own_headers[REQUEST_HEADER] = context.request
 
     @property
     def added_seconds(self) -> float:
@@ -105,6 +107,7 @@ class Checked:
             raise ApiError(409, "turn_begun_elsewhere", _BEGUN_ELSEWHERE, retry=False) from None
         self._ledger.note_sent()
         report = self._turn.progress.report
+        self._set_headers(report.outcome)
         if self.request.streamed:
             self._codec.close_stream(self._report() if report.eventful else None)
             await self._client.write(self._exchange.take(), more=False)
@@ -125,6 +128,8 @@ class Checked:
             await self._leave_journal(self._journal)
         if error and not error.report and (done := self._already_done()):
             error.explain(done, self._report())
+        if error:
+            self._set_headers(progress.report.outcome if error.status == 422 and error.report else "error")
 
     def keep_alive(self) -> bytes:
         self._codec.stream.keep_alive()
@@ -197,6 +202,12 @@ class Checked:
     def _pending(self) -> list[JsonObject]:
         calls = {call.approval: call for call in self._ledger.pending if not call.held}
         return [{"id": call.approval, "tool": call.tool, "expires": call.expires} for call in calls.values()]
+
+    def _set_headers(self, outcome: str) -> None:
+        """Frameworks drop the `callmend` object, and keep the headers. A stream's have gone out before this."""
+        self._client.own_headers[OUTCOME_HEADER] = outcome
+        if pending := self._turn.progress.report.pending:
+            self._client.own_headers[PENDING_HEADER] = ",".join(call["id"] for call in pending[:_MOST_IN_HEADER])
 
     def _already_done(self, with_pending: bool = True) -> str:
         pending = [(call["tool"], call["id"]) for call in self._pending()] if with_pending else []

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
+from callmend.core import tracing
 from callmend.core.conversation import Ask, AskRefused, Reply, ReplyConstraints
 from callmend.core.past import Moment
 from callmend.exchange.client import Downstream
@@ -77,6 +78,21 @@ class Exchange:
         return reply
 
     async def ask(self, ask: Ask) -> Reply:
+        model = ask.model or self._codec.request.model
+        attributes: tracing.Attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": "anthropic" if self._outgoing.anthropic else "openai",  # whose API is spoken
+            "gen_ai.request.model": model,
+        }
+        with tracing.span(f"chat {model}", attributes, "client"):
+            reply = await self._ask(ask)
+            attributes["gen_ai.response.model"] = reply.model
+            attributes["gen_ai.response.id"] = reply.id
+            attributes["gen_ai.usage.input_tokens"] = reply.input_tokens or None
+            attributes["gen_ai.usage.output_tokens"] = reply.output_tokens or None
+            return reply
+
+    async def _ask(self, ask: Ask) -> Reply:
         codec = self._codec
         draft = codec.draft(ask)
         if ask.question:
@@ -165,6 +181,8 @@ class Exchange:
 
     def _outgoing_to(self, upstream: Upstream, other_model: str) -> Outgoing:
         outgoing = self._outgoing
+        if tracing.is_recording():
+            outgoing = replace(outgoing, headers={**outgoing.headers, **tracing.headers()})
         if upstream is not self._upstream:  # the client's key is for the provider that the client chose
             headers = {name: value for name, value in outgoing.headers.items() if name not in KEY_HEADERS}
             outgoing = replace(outgoing, headers=headers)

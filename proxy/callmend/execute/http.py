@@ -4,6 +4,7 @@ import json
 
 import aiohttp
 
+from callmend.core import tracing
 from callmend.core.calls import Execution, ToolError
 from callmend.core.functions import Unavailable
 from callmend.execute.results import Lost, TooLarge, headers_from
@@ -16,6 +17,7 @@ async def post(url: str, execution: Execution, arguments: JsonObject, key: str) 
     Each call has its own connection: one that the server had closed meanwhile would leave a write in doubt.
     """
     headers = {"Content-Type": "application/json", "Idempotency-Key": key} | headers_from(execution.headers_env)
+    headers |= tracing.headers()
     # A connection that never opens must be told apart from an answer that never comes, so it times out first.
     timeout = aiohttp.ClientTimeout(connect=execution.timeout / 2)
     try:

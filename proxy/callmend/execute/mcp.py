@@ -4,9 +4,11 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 from mcp import Client, MCPError, types
 
+from callmend.core import tracing
 from callmend.core.calls import TEXT_BESIDE, McpServer, Tool, ToolError, offered_name
 from callmend.core.functions import Unavailable
 from callmend.execute import mcp_link
@@ -42,11 +44,12 @@ class Server:
 
     async def call(self, name: str, arguments: JsonObject, seconds: float, scrub: Scrub) -> Json:
         arguments = json.loads(dumps(arguments))  # the SDK would write a Decimal as a string
+        meta = cast(types.RequestParamsMeta, dict(tracing.headers()))
         self._stderr.also_mask(scrub)
         async with self._connected(seconds) as (link, client), asyncio.timeout(seconds):
             link.running_calls += 1
             try:
-                result = await client.call_tool(self._own_names.get(name, name), arguments)
+                result = await client.call_tool(self._own_names.get(name, name), arguments, meta=meta or None)
             except Exception as error:
                 if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
                     raise ToolError(f"The server of {name} does not accept this call: {error.message}") from error

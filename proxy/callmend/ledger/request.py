@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from callmend.core import wording
+from callmend.core import tracing, wording
 from callmend.core.admitting import Resumption, Superseded
 from callmend.core.batch import Batch, CallOutcome
 from callmend.core.context import Context
@@ -18,6 +18,7 @@ from callmend.ledger.approvals import ApprovalRef
 from callmend.ledger.issuing import as_claimed, issue, note_run
 from callmend.ledger.journal import Checkpoint, Overtaken
 from callmend.ledger.live_batch import LiveBatch
+from callmend.ledger.retries import Retries
 from callmend.ledger.services import Services
 from callmend.ledger.tickets import audit_entry, awaited_calls, new_entry_id
 from callmend.ledger.turn_record import TurnRecord
@@ -31,7 +32,8 @@ class RequestLedger:
         self.from_memory: Sequence[Awaited] = ()  # what earlier turns of the conversation have left pending
         self.resumed = False
         self.waited = 0.0  # on approvers and tools, which is not callmend's own time
-        self._services = services
+        self._retries = Retries(services.observer)
+        self._services = replace(services, observer=self._retries)
         self._context = context
         self._checkpoint: Checkpoint | None = None  # where the next batch comes from, if not from the model
         self._in_hand: LiveBatch | None = None
@@ -46,6 +48,7 @@ class RequestLedger:
 
     async def admit(self, batch: Batch, progress: Progress, may_wait: bool) -> Sequence[CallOutcome] | None:
         if self._in_hand is None or self._in_hand.batch is not batch:
+            self._retries.next_reply(batch)
             self._in_hand = self._take_in_hand(batch)
         live = self._in_hand
         try:
@@ -65,10 +68,12 @@ class RequestLedger:
         assert self._in_hand is not None
         started = time.monotonic()
         standing = self._in_hand.standing
-        if self._store_is_down or standing is None:
-            await asyncio.sleep(min(seconds, _OUTAGE_PAUSE))
-        else:
-            await self._services.watch.until_changed(standing.answers(), min(seconds, standing.seconds_to_expiry()))
+        asked = ",".join(approval.id for approval in self._in_hand.queued_with or () if approval)
+        with tracing.span("wait_for_approval", {"callmend.approval.id": asked}):
+            if self._store_is_down or standing is None:
+                await asyncio.sleep(min(seconds, _OUTAGE_PAUSE))
+            else:
+                await self._services.watch.until_changed(standing.answers(), min(seconds, standing.seconds_to_expiry()))
         self.waited += time.monotonic() - started
 
     @property
@@ -88,11 +93,13 @@ class RequestLedger:
         self._unsent = []
 
     async def close(self, progress: Progress, rejected: bool, in_memory: bool) -> None:
+        self._retries.end()
         await self.turn.close(progress, rejected, in_memory)
         await closing.withdraw_spare(self._services, self.turn.state.spare)
 
     async def break_off(self, progress: Progress, reason: str) -> None:
         """The request ends with no answer. `progress` learns of the writes that the loop has not seen end."""
+        self._retries.end()
         await self.turn.break_off()
         live = self._in_hand
         if live:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-from callmend.core import wording
+from callmend.core import tracing, wording
 from callmend.core.batch import CallOutcome
 from callmend.core.calls import Caller, Result, Verdict
 from callmend.core.events import AuditEntry
@@ -107,14 +107,22 @@ class Run:
         verdict = self._verdicts[index]
         assert verdict.execution is not None
         assert verdict.arguments is not None
-        return await self._services.runner.run(
-            verdict.name,
-            verdict.execution,
-            verdict.arguments,
-            self._caller,
-            digest(self._tickets[index].entry.id),
-            partial(scrubbed, verdict=verdict) if verdict.secrets else str,
-        )
+        attributes: tracing.Attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": verdict.name,
+            "gen_ai.tool.call.id": self._tickets[index].entry.call_id,
+        }
+        with tracing.span(f"execute_tool {verdict.name}", attributes):
+            result = await self._services.runner.run(
+                verdict.name,
+                verdict.execution,
+                verdict.arguments,
+                self._caller,
+                digest(self._tickets[index].entry.id),
+                partial(scrubbed, verdict=verdict) if verdict.secrets else str,
+            )
+            attributes["error.type"] = result.code
+        return result
 
     async def _save(self) -> None:
         while self._unsaved:

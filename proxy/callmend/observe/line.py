@@ -3,10 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from callmend.core.events import AuditEntry
+from callmend.jsontext import JsonObject
 from callmend.observe.terminal import printable
 
 NAMELESS = "(no name)"  # a call that the server could not parse
 _MOST = 3  # repairs, and problems, that a line spells out
+_FIELDS = (
+    *("id", "request", "trace_id", "response_id", "model", "model_version", "caller", "user", "tool", "outcome"),
+    *("reason", "rule", "shadow", "approval", "approval_id", "approver", "execution"),
+)
 
 
 def simply_valid(entry: AuditEntry) -> bool:
@@ -15,6 +20,14 @@ def simply_valid(entry: AuditEntry) -> bool:
 
 def log_line(entry: AuditEntry) -> str:
     return f"{entry.outcome} {printable(entry.tool, 64) or NAMELESS}: {story(entry)} ({source(entry)})"
+
+
+def log_fields(entry: AuditEntry) -> JsonObject:
+    """For a log in JSON. Like the line, they leave out the arguments."""
+    fields: JsonObject = {name: value[:200] for name in _FIELDS if (value := getattr(entry, name))}
+    if entry.repairs:
+        fields["repairs"] = list(dict.fromkeys(repair.rule for repair in entry.repairs))
+    return fields
 
 
 def source(entry: AuditEntry) -> str:
@@ -30,6 +43,10 @@ def story(entry: AuditEntry) -> str:
 def _parts(entry: AuditEntry) -> Iterator[str]:
     if entry.problems:
         yield from _first([str(problem) for problem in entry.problems])
+        if entry.outcome == "rejected":
+            yield "no attempt was left"
+    elif entry.reason == "batch":
+        yield "another call of the same reply held it back"
     elif entry.outcome not in ("valid", "repaired"):
         yield entry.message.removesuffix(".") or entry.reason or "its reply did not pass"
     yield from _first([f"{repair.rule} at {repair.path}" if repair.path else repair.rule for repair in entry.repairs])

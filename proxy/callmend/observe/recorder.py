@@ -8,8 +8,9 @@ from typing import TypeVar
 from callmend.core.events import AuditEntry, Reask
 from callmend.core.ports import StoreError
 from callmend.observe.backlog import Backlog
-from callmend.observe.line import log_line, simply_valid
+from callmend.observe.line import log_fields, log_line, simply_valid
 from callmend.observe.metrics import Metrics
+from callmend.observe.spans import record_call
 from callmend.store import Store
 from callmend.store.records import Packed, pack, pack_reask
 
@@ -39,10 +40,12 @@ class Recorder:
 
     def record(self, entry: AuditEntry) -> None:
         _guarded(self.metrics.call, entry)
+        _guarded(record_call, entry)
         self._keep(entry)
 
     def left_pending(self, entry: AuditEntry) -> None:
         _guarded(self.metrics.left_pending, entry)
+        _guarded(record_call, entry)
         _guarded(_log, entry)
 
     def reasked(self, reask: Reask) -> None:
@@ -132,7 +135,9 @@ class Recorder:
 def _log(entry: AuditEntry) -> None:
     if not simply_valid(entry):
         alarming = entry.outcome == "rejected" or entry.execution in ("error", "unknown")
-        log.log(logging.WARNING if alarming else logging.INFO, "%s", log_line(entry))
+        log.log(
+            logging.WARNING if alarming else logging.INFO, "%s", log_line(entry), extra={"fields": log_fields(entry)}
+        )
 
 
 def _guarded(step: Callable[[T], None], event: T) -> None:

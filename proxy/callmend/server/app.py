@@ -3,7 +3,9 @@
 from fastapi import FastAPI, Response
 from starlette.types import Receive, Scope, Send
 
+from callmend.core import tracing
 from callmend.core.ports import StoreError
+from callmend.exchange.client import OUTCOME_HEADER, REQUEST_HEADER
 from callmend.server.admin.api import add_api
 from callmend.server.admin.page import add_page
 from callmend.server.http import Client
@@ -22,12 +24,29 @@ class Application:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, receive, send)
         if scope["path"][1:].partition("/")[0] not in _OWN_PAGES or scope["path"].startswith("//"):
-            return await Visit(self._runtime, client).serve()
+            return await self._proxy(client)
         try:
             self._runtime.access.refuse_web_pages(client.headers, own_pages=True)
         except ApiError as error:
             return await client.send_error(error, anthropic=False)
         return await self._pages(scope, receive, send)
+
+    async def _proxy(self, client: Client) -> None:
+        tracing.join(client.headers)
+        attributes: tracing.Attributes = {
+            "http.request.method": client.scope["method"],
+            "url.path": client.scope["path"],
+        }
+        with tracing.span("callmend request", attributes, "server"):
+            await Visit(self._runtime, client).serve()
+            outcome = client.own_headers.get(OUTCOME_HEADER)
+            attributes["http.response.status_code"] = client.status or None
+            attributes["callmend.request.id"] = client.own_headers.get(REQUEST_HEADER)
+            attributes["callmend.outcome"] = outcome
+            if client.status >= 500:
+                attributes["error.type"] = str(client.status)
+            elif outcome == "error" and client.status == 200:
+                attributes["error.type"] = "stream_failed"
 
 
 def _pages(runtime: Runtime) -> FastAPI:

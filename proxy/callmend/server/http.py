@@ -22,6 +22,7 @@ class Client:
         self.scope = scope
         self.status = 0  # until the response has begun
         self.left = False
+        self.own_headers: dict[str, str] = {}
         self.headers: dict[str, str] = {}
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode(errors="backslashreplace")
@@ -82,6 +83,9 @@ class Client:
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status
+        if self.own_headers:  # an upstream that is another callmend has such headers too
+            headers = [header for header in headers if not header[0].startswith(b"x-callmend-")]
+            headers += [(name.encode(), value.encode()) for name, value in self.own_headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def start_events(self, headers: Headers) -> None:

@@ -19,6 +19,7 @@ from callmend.server.access import Access
 from callmend.server.admin.links import Links
 from callmend.server.config import Config, Options, secret
 from callmend.server.reloading import Loaded, Reloader
+from callmend.server.telemetry import exporting_spans
 from callmend.server.upstreams import Upstreams
 from callmend.store import Retention, Store, open_store
 
@@ -39,6 +40,7 @@ class Runtime:
 async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIterator[Runtime]:
     """On the way out, started writes finish and the audit record is written."""
     async with AsyncExitStack() as stack:
+        await stack.enter_async_context(exporting_spans())
         retention = Retention(config.audit.keep, config.audit.entries, config.audit.size)
         store = await open_store(options.store, retention)
         stack.push_async_callback(store.close)
