@@ -1,7 +1,11 @@
 """Regular expressions: in linear time where the pattern allows, and within fixed limits where it does not."""
 
 import re
-from collections.abc import Callable, Iterable
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import jsonschema_rs
@@ -13,6 +17,8 @@ MAX_LARGE = 32  # patterns among one request's tools that take milliseconds to c
 _SMALL = 256 * 1024  # bytes of compiled pattern
 _NARROW = 16  # steps for each character, up to which the engine is quick on any string
 _SHORT_TEXT = 32_000  # characters
+_QUICK = 500  # characters, on which even a quadratic pattern takes under a millisecond
+_ONE_AT_A_TIME = threading.Lock()
 
 LINEAR = jsonschema_rs.RegexOptions()
 BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
@@ -73,12 +79,27 @@ def _limited(validator: jsonschema_rs.Validator) -> Callable[[str], bool]:
     def matches(text: str) -> bool:
         if len(text) > MAX_BACKTRACKED:
             raise Undecided
-        error = next(validator.iter_errors(text), None)
+        with _taking_turns() if len(text) > _QUICK else nullcontext():
+            error = next(validator.iter_errors(text), None)
         if error and not isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Pattern):
             raise Undecided
         return error is None
 
     return matches
+
+
+@contextmanager
+def _taking_turns() -> Iterator[None]:
+    """The engine stops every thread while it matches. So a slow match is followed by a pause of the same length.
+
+    Other requests then wait for one match at most, however many a reply needs.
+    """
+    with _ONE_AT_A_TIME:
+        started = time.perf_counter()
+        yield
+        seconds = time.perf_counter() - started
+        if seconds > sys.getswitchinterval() and threading.current_thread() is not threading.main_thread():
+            time.sleep(seconds)
 
 
 def _strictly(match: re.Match[str]) -> str:
