@@ -15,7 +15,7 @@ from callmend.ledger.memory import Memory
 from callmend.store import open_store
 from callmend.wire.cap import shortened
 from callmend.wire.chat.request import ChatHistory
-from callmend.wire.outline import Outline, Setting
+from callmend.wire.landmarks import Landmarks, Setting
 from tests.support.application import ROUTES, Route
 from tests.support.native import user
 from tests.support.replies import Says, calls
@@ -152,8 +152,8 @@ def exchange(number, result, read):
 
 def restored(items, memories):
     history = ChatHistory(msgspec.Raw(dumps(items)))
-    replies = Outline(history, Setting({}, "", None, True), False, True).replies
-    history.restore([(remembered, reply.span) for remembered, reply in zip(memories, replies, strict=True)])
+    spans = Landmarks(history, Setting({}, "", None, True)).spans
+    history.restore(list(zip(memories, spans, strict=True)))
     return history.items
 
 
@@ -195,7 +195,7 @@ async def test_a_turn_that_is_answered_again_does_not_make_its_anchor_ambiguous(
     memory, first = Memory(store, CONTEXT), exchange(0, "first", read=True)
     await memory.keep(["anchor"], first, first.items, again=False)
     await memory.keep(["anchor"], exchange(0, "second", read=True), [], again=True)
-    assert (await memory.recall(["anchor"]))[0].items == first.items
+    assert (await memory.recall(["anchor"]))[0][0].items == first.items
 
 
 @pytest.mark.parametrize("read", [True, False], ids=["reads", "writes"])
@@ -211,7 +211,7 @@ async def test_what_cannot_be_put_back_is_not_fetched(store, read, monkeypatch):
         return values
 
     monkeypatch.setattr(store, "get", counting)
-    memories = list((await memory.recall(anchors)).values())
+    memories = list((await memory.recall(anchors))[0].values())
     assert sum(map(len, fetched)) < 2 * MAX_RESTORED_BYTES
     items = restored(
         [item for number in range(40) for item in (exchange(number, "", read).items[-1], user())], memories
@@ -231,6 +231,6 @@ async def test_in_an_outage_only_a_request_that_cannot_go_on_fails(caplog):
     memory = Memory(Down(), CONTEXT)
     await memory.keep(["anchor"], Remembered([]), [], again=False)
     assert "It is down." in caplog.text
-    assert (await memory.recall(["anchor"]), await memory.look_up(["response:1"], needed=False)) == ({}, {})
+    assert (await memory.recall(["anchor"]), await memory.look_up(["response:1"], needed=False)) == (({}, []), {})
     with pytest.raises(StoreError):
         await memory.look_up(["response:1"], needed=True)

@@ -216,7 +216,7 @@ def test_a_fallback_to_another_model_resumes_the_turn(hasty_shop, model, route, 
     model.play(*failing_after(ref))
     app = hasty_shop.app(route, headers=headers)
     app.say(model="small")
-    assert (app.send(model="large", temperature=0).text, hasty_shop.runs(ref)) == ("Bought.", 1)
+    assert (app.send(model="large", service_tier="auto").text, hasty_shop.runs(ref)) == ("Bought.", 1)
     assert (model.requests[-1].json["model"], model.requests[-1].results[0]["ok"]) == ("large", True)
 
 

@@ -66,7 +66,7 @@ class Checked:
         self._provenance = Provenance(codec, services, context)
         recall = self._recall = Recall(codec, services, context)
         self._journal = Journal(services, context, _try(self.request, recall, client)) if self._is_single else None
-        record = TurnRecord(services, self._journal, recall.memory, exchange.snapshot, lambda: recall.outline.place())
+        record = TurnRecord(services, self._journal, recall.memory, exchange.snapshot, lambda: recall.landmarks.place())
         self._ledger = RequestLedger(services, context, record)
         budget = Budget(services.approval_wait)
         if not self.request.streamed:
@@ -229,7 +229,7 @@ class Checked:
 def _try(request: Request, recall: Recall, client: Downstream) -> Try:
     count = client.headers.get("x-stainless-retry-count")
     return Try(
-        conversation=lambda: recall.outline.digest(),
+        conversation=lambda: recall.landmarks.digest(),
         body=lambda: hashlib.sha256(request.body).hexdigest()[:32],
         idempotency_key=client.headers.get("idempotency-key"),
         retry_count=None if count is None else int(count != "0"),

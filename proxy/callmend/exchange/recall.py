@@ -16,7 +16,7 @@ from callmend.ledger.traces import Traces
 from callmend.wire.cap import shortened
 from callmend.wire.codec import Codec
 from callmend.wire.history import History
-from callmend.wire.outline import Outline, Setting
+from callmend.wire.landmarks import Landmarks, Setting
 
 
 class Recall:
@@ -31,12 +31,12 @@ class Recall:
         self._continued: Remembered | None = None  # the memory of an unfinished reply that the model is to go on with
 
     @cached_property
-    def outline(self) -> Outline:
+    def landmarks(self) -> Landmarks:
         """Read it before anything is put into the history."""
         request = self._codec.request
         context = self._context
         setting = Setting(context.caller.attributes, request.previous or "", request.system, context.is_named)
-        return Outline(self._history, setting, self.traces.format_1_memory, bool(context.caller.user))
+        return Landmarks(self._history, setting)
 
     async def resolve_references(self, upstream_remembers: bool) -> None:
         """Fills in what the request refers to by id."""
@@ -52,7 +52,7 @@ class Recall:
         if not awaited or self._history.unfinished():
             self.news = News(awaited=awaited)
             return
-        self.outline  # noqa: B018 - before the note changes the history
+        self.landmarks  # noqa: B018 - before the note changes the history
         self.news = await gather_news(self._services, awaited)
         if self.news.note:
             self._history.add_note(len(self._history.items), self.news.note)
@@ -60,16 +60,14 @@ class Recall:
 
     async def _restore_replies(self, resumed: bool) -> list[Awaited]:
         """Returns the calls whose end the model has not been told."""
-        outline = self.outline
-        places = [place for place in outline.latest_places() if not (resumed and place == outline.place())]
-        broken_off = await self.memory.unanswered(places)
-        anchors = [reply.anchor for reply in outline.replies]
-        old_anchors = [reply.format_1_anchor for reply in outline.replies] if self.traces.format_1_memory else []
-        memories = await self.memory.recall(anchors, old_anchors)
-        if outline.unfinished:
-            self._continued = memories.get(len(anchors) - 1)
+        landmarks = self.landmarks
+        places = [place for place in landmarks.latest_places() if not (resumed and place == landmarks.place())]
+        old_anchors = landmarks.format_1_anchors(bool(self._context.caller.user)) if self.traces.format_1_memory else []
+        memories, broken_off = await self.memory.recall(landmarks.anchors, old_anchors, places)
+        if landmarks.unfinished:
+            self._continued = memories.get(len(landmarks.anchors) - 1)
         if memories:
-            self._history.restore([(memory, outline.replies[number].span) for number, memory in memories.items()])
+            self._history.restore([(memory, landmarks.spans[number]) for number, memory in memories.items()])
         awaited = [*broken_off, *self.news.awaited, *(call for memory in memories.values() for call in memory.awaited)]
         told = {name for memory in memories.values() for name in memory.told}
         return list({call.name: call for call in awaited if call.name not in told}.values())
@@ -87,7 +85,7 @@ class Recall:
             await self.memory.put(others)
         if not memorable:
             return
-        unfinished = self.outline.unfinished
+        unfinished = self.landmarks.unfinished
         real = Remembered(codec.transcript(ending), news.note, progress.reads, awaited, news.told + turn.told)
         real = (self._continued or Remembered(unfinished)).followed_by(real)
-        await self.memory.keep(self.outline.anchors([*unfinished, *visible]), real, shortened(real), again)
+        await self.memory.keep(self.landmarks.anchors_of([*unfinished, *visible]), real, shortened(real), again)

@@ -47,13 +47,26 @@ class Memory:
     def _scope(self) -> str:
         return memory_scope(self._context)
 
-    async def recall(self, anchors: Sequence[str], format_1_anchors: Sequence[str] = ()) -> dict[int, Remembered]:
-        """The memories of a conversation's replies, by their place in `anchors`."""
-        found = await self._find(format_1_scope(self._context), format_1_anchors) if format_1_anchors else {}
-        found |= await self._find(self._scope, anchors)
-        in_order = dict(sorted(found.items()))
-        await self._fetch_what_fits(list(in_order.values()))
-        return dict(in_order)
+    async def recall(
+        self, anchors: Sequence[str], format_1_anchors: Sequence[str] = (), places: Sequence[str] = ()
+    ) -> tuple[dict[int, Remembered], list[Awaited]]:
+        """The memories of a conversation's replies, by their number in `anchors`, in order.
+
+        Also the calls of the turns that began at these `places` of the conversation, and broke off.
+        """
+        numbered = _keys_of(anchors, self._scope)
+        if format_1_anchors:
+            numbered = _keys_of(format_1_anchors, format_1_scope(self._context)) + numbered
+        stored = await self._get([key for _, key in numbered] + [self._key(f"unanswered:{each}") for each in places])
+        found = {
+            number: unpack(value, _StoredMemory)
+            for (number, _), value in zip(numbered, stored, strict=False)
+            if value and value != _AMBIGUOUS
+        }
+        memories = {number: found[number] for number in sorted(found)}
+        await self._fetch_what_fits(list(memories.values()))
+        broken_off = [call for value in stored[len(numbered) :] if value for call in unpack(value, list[Awaited])]
+        return dict(memories), broken_off
 
     async def keep(self, anchors: Sequence[str], memory: Remembered, shortened: list[JsonObject], again: bool) -> None:
         """`again` says that this turn may have been answered before, so that a taken anchor is its own."""
@@ -92,18 +105,6 @@ class Memory:
         else:
             transaction.delete(key)
 
-    async def unanswered(self, places: Sequence[str]) -> list[Awaited]:
-        """The calls of the turns that began at these places of a conversation, and broke off."""
-        stored = await self._get([self._key(f"unanswered:{place}") for place in places])
-        return [call for value in stored if value for call in unpack(value, list[Awaited])]
-
-    async def _find(self, scope: str, anchors: Sequence[str]) -> dict[int, _StoredMemory]:
-        times = Counter(anchors)
-        single = [place for place, anchor in enumerate(anchors) if anchor and times[anchor] == 1]
-        stored = await self._get([f"memory:{scope}:{anchors[place]}" for place in single])
-        found = zip(single, stored, strict=True)
-        return {place: unpack(value, _StoredMemory) for place, value in found if value and value != _AMBIGUOUS}
-
     async def _fetch_what_fits(self, memories: list[_StoredMemory]) -> None:
         """From the newest back: whole ones up to the cap, and then shortened ones up to the cap."""
         wanted: list[tuple[_StoredMemory, _Apart]] = []
@@ -136,6 +137,12 @@ class Memory:
             return await self._state.get(*keys) if keys else []
         except StoreError:
             return [None] * len(keys)
+
+
+def _keys_of(anchors: Sequence[str], scope: str) -> list[tuple[int, str]]:
+    """An anchor that stands twice in a conversation names neither place."""
+    times = Counter(anchors)
+    return [(number, f"memory:{scope}:{name}") for number, name in enumerate(anchors) if name and times[name] == 1]
 
 
 @contextmanager

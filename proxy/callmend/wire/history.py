@@ -73,6 +73,26 @@ class History(ABC):
     @abstractmethod
     def calls(self, item: JsonObject) -> Iterator[PastCall]: ...
 
+    @abstractmethod
+    def first_call_id(self, item: JsonObject) -> str:
+        """The id of the first of `calls`, at a part of their cost."""
+
+    def replies(self) -> Iterator[tuple[int, int, str]]:
+        """Where each reply starts and stops, and the id of its first call."""
+        items = self.items
+        start = None
+        call_id = ""
+        for position in range(self.inherited, len(items)):
+            if self.is_reply(items[position]):
+                start = position if start is None else start
+                call_id = call_id or self.first_call_id(items[position])
+            elif start is not None:
+                yield start, position, call_id
+                start = None
+                call_id = ""
+        if start is not None:
+            yield start, len(items), call_id
+
     def add_note(self, position: int, note: str) -> None:
         """Adds text for the model just before `position`."""
         self.items.insert(position, {"role": NOTE, "content": note})

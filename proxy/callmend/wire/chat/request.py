@@ -29,6 +29,12 @@ class ChatHistory(History):
                 if isinstance(holder := call.get(kind), dict):
                     yield PastCall(string(call.get("id")), string(holder.get("name")), holder, field)
 
+    def first_call_id(self, item: JsonObject) -> str:
+        try:
+            return string(item["tool_calls"][0]["id"])
+        except (LookupError, TypeError):
+            return ""
+
 
 class ChatRequest(Request):
     history_type = ChatHistory

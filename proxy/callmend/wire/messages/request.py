@@ -27,6 +27,12 @@ class MessagesHistory(History):
             if block.get("type") == "tool_use":
                 yield PastCall(string(block.get("id")), string(block.get("name")), block, "input")
 
+    def first_call_id(self, item: JsonObject) -> str:
+        for block in objects_in(item.get("content")):
+            if block.get("type") == "tool_use":
+                return string(block.get("id"))
+        return ""
+
     def mark(self, reply: Sequence[JsonObject]) -> str:
         # With the text, because a paused reply is continued, perhaps with nothing new but text.
         blocks = [block for item in reply for block in _blocks(item.get("content"))]

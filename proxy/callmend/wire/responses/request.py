@@ -79,6 +79,10 @@ class ResponsesHistory(History):
         elif kind in BUILTINS and item.get("call_id"):
             yield PastCall(string(item["call_id"]), BUILTINS[kind][0], item, BUILTINS[kind][1])
 
+    def first_call_id(self, item: JsonObject) -> str:
+        kind = string(item.get("type"))
+        return string(item.get("call_id")) if kind in NAMED or kind in BUILTINS else ""
+
     def mark(self, reply: Sequence[JsonObject]) -> str:
         ids = (string(item.get("id")) for item in reversed(reply) if self.is_reply(item) and not is_invented(item))
         return next(filter(None, ids), "")
