@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any, Protocol
 
 from callmend.core.functions import Functions
@@ -34,7 +35,10 @@ def beside_loop(seconds: float) -> RunCheck:
     loop = asyncio.get_running_loop()
 
     def run_check(function: Callable[..., Any], *arguments: Json) -> Any:
-        return asyncio.run_coroutine_threadsafe(within(seconds, function, *arguments), loop).result()
+        try:
+            return asyncio.run_coroutine_threadsafe(within(seconds, function, *arguments), loop).result()
+        except CancelledError:  # the server is stopping
+            raise TimeoutError from None
 
     return run_check
 
