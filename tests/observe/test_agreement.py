@@ -19,9 +19,9 @@ TURNS = [
     ([[GOOD, MISSPELT]], "valid repaired", 0),
     ([[BAD], [MISSPELT]], "reasked repaired", 1),
     ([[BAD]] * 3, "reasked reasked rejected", 2),
-    ([[GOOD, ("wipe", {})], [GOOD]], "withheld rejected valid", 1),
+    ([[GOOD, ("wipe", {})], [GOOD]], "withheld rejected valid", 0),
     ([[("made_up", {})]], "reasked", 1),
-    ([[("send", {})]], "withheld", 1),
+    ([[("send", {})]], "withheld", 0),
 ]
 
 
@@ -66,7 +66,9 @@ def test_the_record_the_counters_and_the_client_agree_across_workers(model, tmp_
         assert {entry["call_id"]: (entry["tool"], entry["arguments"]) for entry in passed} == delivered
         assert Counter(entry["outcome"] for entry in entries) == totals["outcomes"] == expected
         by_tool = Counter((e["tool"] if e["offered"] else "(not offered)", e["outcome"]) for e in entries)
-        assert counted(proxy, "callmend_tool_calls_total", "tool", "outcome") == cells(totals["tools"]) == by_tool
+        assert cells(totals["tools"]) == by_tool
+        waiting = Counter((e["tool"], e["outcome"]) for e in entries if e["approval"] == "pending")
+        assert counted(proxy, "callmend_tool_calls_total", "tool", "outcome") == by_tool - waiting
         repairs = Counter((entry["tool"], repair["rule"]) for entry in entries for repair in entry["repairs"])
         assert counted(proxy, "callmend_repairs_total", "tool", "rule") == cells(totals["repairs"]) == repairs
         rejections = Counter((e["tool"], e["reason"]) for e in entries if e["outcome"] == "rejected")
@@ -80,15 +82,15 @@ def test_the_record_the_counters_and_the_client_agree_across_workers(model, tmp_
 
 
 def test_every_entry_of_an_outage_is_stored_later_or_counted_as_lost(model, tmp_path):
-    bulky = tool("book", room={"type": "string", "description": "d" * 250_000})  # 300 entries overfill the queue
+    bulky = ("book", {"room": "r" * 30_000})  # 1,200 of their entries overfill the queue
     with RedisServer(tmp_path) as redis, Proxy(tmp_path, model.url, store=redis.url) as proxy:
         redis.stop()
-        model.play(otherwise=Says(calls=[GOOD] * 100))
-        assert [len(Application(proxy.url, CHAT, [bulky]).say().calls) for _ in range(3)] == [100] * 3
+        model.play(otherwise=Says(calls=[bulky] * 100))
+        assert [len(Application(proxy.url, CHAT, [BOOK]).say().calls) for _ in range(12)] == [100] * 12
         lost = proxy.metric("callmend_audit_lost_total")
-        assert 0 < lost < proxy.metric("callmend_tool_calls_total") == 300
+        assert 0 < lost < proxy.metric("callmend_tool_calls_total") == 1200
         redis.start()
-        eventually(lambda: proxy.admin("totals").json().get("outcomes", {}).get("valid") == 300 - lost)
+        eventually(lambda: proxy.admin("totals").json().get("outcomes", {}).get("valid") == 1200 - lost)
 
         redis.stop()
         model.play(calls(*GOOD))
