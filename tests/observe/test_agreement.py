@@ -82,15 +82,15 @@ def test_the_record_the_counters_and_the_client_agree_across_workers(model, tmp_
 
 
 def test_every_entry_of_an_outage_is_stored_later_or_counted_as_lost(model, tmp_path):
-    bulky = ("book", {"room": "r" * 30_000})  # 1,200 of their entries overfill the queue
+    bulky = "u" * 30_000  # 2,400 entries of this user overfill the queue
     with RedisServer(tmp_path) as redis, Proxy(tmp_path, model.url, store=redis.url) as proxy:
         redis.stop()
-        model.play(otherwise=Says(calls=[bulky] * 100))
-        assert [len(Application(proxy.url, CHAT, [BOOK]).say().calls) for _ in range(12)] == [100] * 12
+        model.play(otherwise=Says(calls=[GOOD] * 100))
+        assert [len(Application(proxy.url, CHAT, [BOOK], user=bulky).say().calls) for _ in range(24)] == [100] * 24
         lost = proxy.metric("callmend_audit_lost_total")
-        assert 0 < lost < proxy.metric("callmend_tool_calls_total") == 1200
+        assert 0 < lost < proxy.metric("callmend_tool_calls_total") == 2400
         redis.start()
-        eventually(lambda: proxy.admin("totals").json().get("outcomes", {}).get("valid") == 1200 - lost)
+        eventually(lambda: proxy.admin("totals").json().get("outcomes", {}).get("valid") == 2400 - lost)
 
         redis.stop()
         model.play(calls(*GOOD))
