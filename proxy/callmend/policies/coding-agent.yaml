@@ -48,6 +48,7 @@ tools:
   list_dir: *read
   list_directory: *read
   view_image: *read
+  zoom_image: *read
   lsp: *read
   glob: {only: {path: *readable, pattern: *readable}}
   grep: &search
@@ -163,7 +164,20 @@ tools:
   task_stop: {}
   bash_output: {}
   kill_shell: {}
-  wait: {}
+  list_agents: {}
+  report_findings: {}
+  schedule_wakeup: {}
+  get_goal: {}
+  update_goal: {}
+  functions.wait: {}
+  functions.request_user_input*: {}
+  functions.send_message_to_user*: {}
+  functions.list_agent_models: {}
+  clock.sleep: {}
+  collaboration.*_agent: {}
+  collaboration.list_agents: {}
+  collaboration.send_message: {}
+  collaboration.followup_task: {}
 
 tests:
   - call: {name: Read, arguments: {file_path: src/app.py}}
@@ -198,6 +212,12 @@ tests:
   - call: {name: local_shell, kind: builtin, arguments: {command: [bash, -lc, "git push"]}}
     expect: approve
   - call: {name: exec_command, arguments: {cmd: rm notes.txt, workdir: /srv}}
+    expect: approve
+  - call: {name: functions.exec, kind: text, arguments: 'text(await tools.exec_command({cmd: "pytest"}))'}
+    expect: allow
+  - call: {name: functions.exec, kind: text, arguments: 'text(await tools.exec_command({cmd: "cat .env"}))'}
+    expect: approve
+  - call: {name: tool_call, arguments: {name: monitor, arguments: {command: git push}}}
     expect: approve
   - call: {name: write_stdin, arguments: {session_id: 1, chars: ""}}
     expect: allow

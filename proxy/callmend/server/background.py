@@ -17,7 +17,7 @@ from callmend.policy import PolicyError
 from callmend.server.config import Options, SettingsError
 
 _STOP_SECONDS = 10
-_LOG_LINES = 20
+_LOG_LINES = 10
 
 
 @dataclass(frozen=True)
