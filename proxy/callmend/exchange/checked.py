@@ -124,7 +124,7 @@ class Checked:
         """The request ends in `error`, which then says what has run, or its client has left."""
         progress = self._turn.progress
         await self._ledger.break_off(progress, error.code if error else "client_left")
-        if self._journal and not self._is_closed and self._binding.policy.stateful:
+        if self._journal:
             await self._leave_journal(self._journal)
         if error and not error.report and (done := self._already_done()):
             error.explain(done, self._report())
@@ -163,7 +163,8 @@ class Checked:
 
     async def _leave_journal(self, journal: Journal) -> None:
         """An SDK that counts its tries may try again, and must then find this request and not another like it."""
-        if journal.attempt.retry_count is not None and not journal.is_listed:
+        may_be_retried = journal.attempt.retry_count is not None and not self._is_closed
+        if may_be_retried and not journal.is_listed and self._binding.policy.stateful:
             with suppress(StoreError, ApiError):  # the history may be what is wrong with the request
                 await journal.enlist()
         await journal.leave()
