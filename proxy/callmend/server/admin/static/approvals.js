@@ -92,3 +92,4 @@ $("tidy").onclick = $("to-approvals").onclick = () => {
   showCounts();
 };
 new ResizeObserver(disarmMoved).observe(queue);
+document.addEventListener("visibilitychange", disarmMoved);

@@ -45,6 +45,7 @@ function show(approval) {
   fill($("question"), "A model asks to make this call");
   $("queue").replaceChildren(card.node);
   new ResizeObserver(() => card.disarmIfMoved()).observe($("queue"));
+  document.addEventListener("visibilitychange", () => card.disarmIfMoved());
   return true;
 }
 

@@ -10,7 +10,7 @@ import { clock } from "./words.js";
 
 const MOST_SHOWN = 500_000; // characters; more could freeze the page, and the rest of the queue with it
 const NO_REASON = "This call needs approval."; // the message of a rule that has none of its own
-const TOGETHER = "The calls of one reply pass together, or not at all.";
+const TOGETHER = "The calls of one reply pass only together.";
 const COLOURS = { approved: "valid", denied: "rejected" };
 
 export class Card {
@@ -53,11 +53,11 @@ export class Card {
     const fits = oneLine(approval.arguments).length <= MOST_SHOWN;
     this.#buttons.append(el("button", { onclick: () => this.#answer("deny") }, "Deny"));
     if (fits) this.#buttons.append(el("button.primary", { onclick: () => this.#answer("approve") }, "Approve"));
-    const why = [approval.message !== NO_REASON && approval.message, ofReply.count > 1 && TOGETHER].filter(Boolean);
     const { user, caller, model, rule } = approval;
     const who = { User: user, Caller: caller, Attributes: attributes(approval.attributes) };
     this.#details.append(
-      ...why.map((sentence) => el("p", foreign(sentence))),
+      approval.message === NO_REASON ? "" : el("p", foreign(approval.message)),
+      ofReply.count > 1 ? el("p.note", TOGETHER) : "",
       fits ? values(approval.arguments) : tooLarge(approval),
       facts({ ...who, Model: model, Rule: rule, Expires: clock(approval.expires) }),
       el("footer", this.#status, this.#reason, this.#buttons),
@@ -77,10 +77,10 @@ export class Card {
     fill(this.#status, this.#approval.waiting ? "Its request is waiting." : el("span.ended", ended));
   }
 
-  /** Call this when the layout may have changed. Buttons that have appeared or moved take no click for a moment. */
+  /** Call this when the layout may have changed, or the tab comes back. Buttons that have appeared or moved take no click for a moment. */
   disarmIfMoved() {
     const { top, left, width, height } = this.node.getBoundingClientRect();
-    const place = [top + scrollY, left, width, height].map(Math.round).join();
+    const place = [top + scrollY, left, width, height].map(Math.round).join() + document.visibilityState;
     if (place === this.#place) return;
     this.#place = place;
     if (this.settledAt || this.#isAnswering) return;

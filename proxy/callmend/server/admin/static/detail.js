@@ -135,6 +135,7 @@ function decision(call) {
   return facts({
     Verdict: call.reason === "limit" ? "denied by a limit" : VERDICTS[call.action],
     "Deciding rule": call.rule && el("code", call.rule),
+    "Held because": call.approval === "approved" && passed(call) && call.message,
     Cause: call.reason && el("code", call.reason),
     "Next try": call.retried && "The model made this call again in its next reply.",
     "Shadow verdict": call.shadow,

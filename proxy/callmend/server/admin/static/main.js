@@ -8,6 +8,7 @@ import { showOpenCall } from "./detail.js";
 import { $, fill } from "./dom.js";
 import { choosePeriod, refreshOverview } from "./overview.js";
 
+const LONGEST_REST_MS = 15_000;
 const troubles = new Map();
 let me = null; // who the token stands for, once the server has taken it
 let refused = false;
@@ -74,10 +75,14 @@ function followLink() {
   return linked;
 }
 
-async function repeat(work, ms, isDue) {
+/** `restFactor` spaces out slow work, such as a month of totals, since the server also has calls to check. */
+async function repeat(work, ms, isDue, restFactor = 0) {
+  let took = 0;
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, ms));
+    await new Promise((resolve) => setTimeout(resolve, Math.min(Math.max(ms, took * restFactor), LONGEST_REST_MS)));
+    const started = Date.now();
     if (isDue()) await attempt(work);
+    took = Date.now() - started;
   }
 }
 
@@ -106,4 +111,4 @@ const showsRecord = () => me?.admin && !document.hidden;
 repeat(start, 2000, () => troubles.has(start));
 repeat(refreshApprovals, 2000, () => me !== null);
 repeat(refreshCalls, 2000, showsRecord);
-repeat(refreshOverview, 5000, showsRecord);
+repeat(refreshOverview, 5000, showsRecord, 10);

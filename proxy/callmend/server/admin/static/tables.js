@@ -56,7 +56,7 @@ function table(field, rows, tokens) {
   function row([name, counts]) {
     const calls = sum(counts);
     const link = (changes, afterwards, ...children) =>
-      name === OTHER ? el("span", children) : el("a", linkTo({ [field]: name, ...changes }, afterwards), children);
+      name === OTHER || name === "" ? el("span", children) : el("a", linkTo({ [field]: name, ...changes }, afterwards), children);
     function cell(outcome) {
       if (!counts[outcome]) return el("td.note", "–");
       return el("td", link({ outcome }, toCalls, share(counts[outcome], calls), " ", el("small", number(counts[outcome]))));
