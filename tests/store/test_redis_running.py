@@ -10,7 +10,6 @@ import pytest
 
 from callmend.core.ports import StoreError, Swap, Take
 from callmend.store import open_store, redis_link
-from callmend.store.blocks import BLOCK
 from tests.support.entries import add, entry
 from tests.support.proxy import eventually
 from tests.support.redis import RedisServer, SentinelServer
@@ -107,8 +106,8 @@ async def test_a_cluster_is_refused_at_the_start(tmp_path, database, has_slots):
     with RedisServer(tmp_path, "--cluster-enabled", "yes", "--cluster-port", bus) as node, node.client() as client:
         if has_slots:
             client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-        with pytest.raises(StoreError, match="is a Redis Cluster"):
-            await open_store(node.url + database)
+        with pytest.raises(StoreError, match="is a Redis Cluster|DB index is out of range"):
+            await open_store(node.url + database)  # Valkey's cluster refuses another database before anything else
 
 
 async def test_scripts_touch_only_the_keys_that_they_declare(primary, opened):
@@ -171,7 +170,8 @@ async def test_the_record_leaves_room_for_writes(tmp_path, opened):
 
 async def test_a_redis_that_is_full_already_is_emptied_by_pruning(primary, opened):
     store = await opened(primary.url)
-    await add(store, *(entry(raw="x" * 2000) for _ in range(BLOCK + 1)))
+    for _ in range(45):
+        await add(store, *(entry(raw="x" * 2000) for _ in range(100)))
     with primary.client() as client:
         client.config_set("maxmemory", "8mb")
     with pytest.raises(StoreError, match="maxmemory"):

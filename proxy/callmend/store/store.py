@@ -96,11 +96,11 @@ class Store(State):
     async def append(self, items: Sequence[Packed]) -> None:
         """Stores entries and re-asks, all or none. Repeating it counts nothing twice."""
         await self._prepare_to_write(needs_this_format=True)
-        await self.backend.append(items)
         self._bytes_until_prune -= _size(items)
         if self._bytes_until_prune < 0:  # large entries could fill the store before the next regular pruning
             with suppress(StoreError):
                 await self.prune()
+        await self.backend.append(items)
 
     async def prune(self) -> None:
         """Removes expired state, and what the retention no longer covers."""
