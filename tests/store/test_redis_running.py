@@ -106,7 +106,7 @@ async def test_a_cluster_is_refused_at_the_start(tmp_path, database, has_slots):
     with RedisServer(tmp_path, "--cluster-enabled", "yes", "--cluster-port", bus) as node, node.client() as client:
         if has_slots:
             client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-        with pytest.raises(StoreError, match="is a Redis Cluster|DB index is out of range"):
+        with pytest.raises(StoreError, match=r"is a Redis Cluster|DB index is out of range"):
             await open_store(node.url + database)  # Valkey's cluster refuses another database before anything else
 
 

@@ -38,6 +38,7 @@ class Store(State):
         self._serving = serving
         self._upgraded = False
         self._upgrading = asyncio.Lock()
+        self._pruning = asyncio.Lock()
         self._bytes_until_prune: float = _FIRST_PRUNE_BYTES
 
     async def ping(self) -> None:
@@ -97,7 +98,8 @@ class Store(State):
         """Stores entries and re-asks, all or none. Repeating it counts nothing twice."""
         await self._prepare_to_write(needs_this_format=True)
         self._bytes_until_prune -= _size(items)
-        if self._bytes_until_prune < 0:  # large entries could fill the store before the next regular pruning
+        # Large entries could fill the store before the next regular pruning.
+        if self._bytes_until_prune < 0 and not self._pruning.locked():
             with suppress(StoreError):
                 await self.prune()
         await self.backend.append(items)
@@ -105,7 +107,8 @@ class Store(State):
     async def prune(self) -> None:
         """Removes expired state, and what the retention no longer covers."""
         await self._prepare_to_write(needs_this_format=True)
-        self._bytes_until_prune = await self._pruner.prune() / _PRUNES_PER_FILL
+        async with self._pruning:
+            self._bytes_until_prune = await self._pruner.prune() / _PRUNES_PER_FILL
 
     async def audited(self, entry_id: str) -> AuditEntry | None:
         record = await self.entry(entry_id)
