@@ -56,6 +56,9 @@ class _Upstream:
     def choose(self, model, anthropic):
         return self
 
+    def fallback(self, upstream):
+        return ""
+
     def remembers(self, model):
         return True
 

@@ -42,7 +42,7 @@ ROWS = {
         [calls("book", BAD, text="First."), calls("book", GOOD, text="Second.")],
         BOOKED,
         "reasked",
-        ["First.", "Second."],
+        ["First."],
         ["invalid_call"],
     ),
     "unreadable": Row([calls("book", '{"room": "1'), calls("book", GOOD)], BOOKED, "reasked", [], ["invalid_call"]),
@@ -56,8 +56,8 @@ ROWS = {
         [],
         ["not_run", "invalid_call"],
     ),
-    "asks the user": Row([calls("book", BAD), Says("Which room?")], [], "reasked", ["Which room?"], ["invalid_call"]),
-    "rejected": Row([calls("book", BAD)] * 3, [], "rejected", ["book", "room"], ["invalid_call"] * 2),
+    "asks the user": Row([calls("book", BAD), Says("Which room?"), Says("No.")], [], "reasked", ["Which room?"]),
+    "rejected": Row([calls("book", BAD)] * 3, [], "rejected", ["book", "room"]),
 }
 
 

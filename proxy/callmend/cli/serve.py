@@ -13,6 +13,12 @@ UpstreamOption = Annotated[
         envvar="CALLMEND_UPSTREAM", parser=text, help="The model server's base URL.", show_default="each API's maker"
     ),
 ]
+FallbackOption = Annotated[
+    str | None,
+    typer.Option(
+        envvar="CALLMEND_FALLBACK_MODEL", parser=text, help="A model to ask once, when the re-asks are spent."
+    ),
+]
 ConfigOption = Annotated[
     Path | None,
     typer.Option(envvar="CALLMEND_CONFIG", parser=path, help="A YAML file of upstreams, callers and limits."),
@@ -30,6 +36,7 @@ LogFormatOption = Annotated[
 
 def serve(
     upstream: UpstreamOption = None,
+    fallback_model: FallbackOption = None,
     policy: PolicyOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -47,6 +54,7 @@ def serve(
 
     options = Options(
         upstream=upstream,
+        fallback_model=fallback_model,
         policy=policy,
         config=config,
         store=store,

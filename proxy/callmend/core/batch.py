@@ -16,10 +16,21 @@ class JudgedCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Author:
+    """Which model gave a reply, and how it was asked."""
+
+    model: str = ""  # the fallback, where that was asked
+    version: str = ""  # as the provider names it
+    response_id: str = ""
+    form: str = ""  # of the re-ask that it answers
+
+
+@dataclass(frozen=True, slots=True)
 class Batch:
     calls: Sequence[JudgedCall]
     attempt: int  # which of the model's replies it is, from 1
     is_last: bool  # if it fails, the model is not asked again
+    author: Author = Author()
 
 
 @dataclass(frozen=True, slots=True)

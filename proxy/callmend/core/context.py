@@ -14,6 +14,7 @@ class Context:
     # The user that the request's own body names. It keeps state apart, and no policy or limit sees it.
     api_user: str | None = None
     named_by_key: bool = False  # the caller is not configured, and its name is the hash of the key that it sent
+    fallback: str = ""  # the model that is asked when the attempts are spent
 
     @property
     def is_named(self) -> bool:

@@ -7,6 +7,8 @@ from callmend.core import wording
 from callmend.core.calls import Kind, Problem, Repair, Result
 from callmend.jsontext import Json, JsonObject
 
+OUTPUT = "(output)"  # the tool under which structured output is counted and recorded
+
 Outcome = Literal["valid", "repaired", "reasked", "rejected", "withheld"]
 # `withdrawn`: its call can no longer pass, so nobody need answer.
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "withdrawn"]
@@ -25,10 +27,11 @@ class AuditEntry:
     caller: str
     user: str | None
     attributes: JsonObject = field(default_factory=dict)  # the caller's, as rules saw them
-    model: str  # as the request named it
+    model: str  # as the request named it, or else the fallback that was asked
     model_version: str = ""  # the model that answered, as the provider named it
     response_id: str = ""  # the provider's id of the reply
     trace_id: str = ""
+    form: str = ""  # how the model was asked again, if its reply answers a re-ask
     tool: str
     offered: bool = True  # False when `tool` is a name that the model made up
     kind: Kind = "function"
@@ -72,6 +75,7 @@ class Reask:
     user: str | None = None
     tool: str = ""  # of the first invalid call in the reply that was sent back
     cause: str = ""  # the label for what was wrong with that call
+    form: str = ""
     result: Literal["corrected", "failed", "text", "error"]
     input_tokens: int = 0
     output_tokens: int = 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from callmend.core.correction import Correction
 from callmend.jsontext import JsonObject
 
 
@@ -11,6 +12,7 @@ class Report:
 
     repairs: list[JsonObject] = field(default_factory=list)
     reasks: list[JsonObject] = field(default_factory=list)
+    corrections: list[JsonObject] = field(default_factory=list)
     executions: list[JsonObject] = field(default_factory=list)
     rejections: list[JsonObject] = field(default_factory=list)
     pending: list[JsonObject] = field(default_factory=list)
@@ -37,6 +39,7 @@ class Report:
             "request": request,
             "repairs": self.repairs,
             "reasks": self.reasks,
+            "corrections": self.corrections,
             "executions": self.executions,
             "rejections": self.rejections,
             "pending": self.pending,
@@ -49,6 +52,11 @@ class Progress:
 
     replies: int = 0  # for the choice in hand
     reasks: int = 0
+    correction: Correction | None = None  # that the reply in hand answers
+    fell_back: bool = False
+    undeclared: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # each tool and key that was sent back as undeclared
     steps: int = 0
     report: Report = field(default_factory=Report)
     reads: list[str] = field(default_factory=list)  # the ids of the executed calls that only read

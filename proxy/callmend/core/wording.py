@@ -3,11 +3,15 @@
 Nothing here shows an example value: weak models copy it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from callmend.core.calls import Limit, Problem, Result, Verdict
+from callmend.core.correction import FailedCall
 
 _QUOTED = 2000
+_MOST_DOUBTS = 10
+_A_VALUE = "a value"
+_FROM_THE_USER = " that the user gave"
 
 NOT_FROM_THE_USER = "[Not from the user]"  # starts whatever callmend must say in the role of the user
 MUST_CALL = "This request needs a tool call, and your reply had none. Call the tool now."
@@ -33,6 +37,10 @@ OUT_OF_STEPS = Result(code="steps", message="This request has used up its steps 
 
 ONE_AT_A_TIME = Problem("parallel_calls", "", "one call in a reply", "several")
 MIXED = Problem("mixed_batch", "", "this call in a reply of its own", "it beside calls that run elsewhere")
+LOST = Problem("unparsable", "", "a tool call in the right format", "an empty reply")
+NOT_JSON = Problem("bad_json", "", "JSON and nothing else", "other text")
+OUTPUT_CUT_OFF = Problem("truncated", "", "whole JSON, short enough for the token limit", "JSON that was cut off")
+UNFOUNDED = "unfounded"
 
 
 def not_allowed(name: str, allowed: Iterable[str]) -> Problem:
@@ -41,14 +49,76 @@ def not_allowed(name: str, allowed: Iterable[str]) -> Problem:
 
 
 def invalid(verdict: Verdict) -> Result:
+    """Quotes the call: some templates leave calls out of the history, and an unreadable one stands there as `{}`."""
     message = (
-        "This call was not run. Correct the problems and call the tool again. "
-        "If it needs a value that you were never given, do not guess: ask the user."
+        f"Your call to {verdict.name[:100] or 'a tool'} was not run. Correct the problems and call the tool again. "
+        "If it needs a value that you were never given, do not guess: ask the user in one sentence."
     )
-    if verdict.arguments is None and (raw := verdict.call.written or verdict.call.arguments):
-        # The transcript has `{}` in its place, since servers refuse a history that they cannot parse.
-        message += f" You wrote: {raw[:_QUOTED]}{'…' * (len(raw) > _QUOTED)}"
+    written = verdict.call.arguments
+    if verdict.arguments is None:
+        written = verdict.call.written or written
+    if written:
+        message += f" You wrote: {_quoted(written)}"
     return Result(code="invalid_call", message=message, problems=verdict.problems)
+
+
+def note(calls: Sequence[FailedCall]) -> str:
+    faults = " Also, ".join(_fault(call) for call in calls if call.problems)
+    again = "Make the call again, corrected."
+    if len(calls) > 1:
+        again = f"None of your {len(calls)} calls was run. Make them all again, corrected."
+    return f"[Note: {faults} {again} Leave out optional arguments that the request does not give.]"
+
+
+def patch(call: FailedCall, keys: Iterable[str]) -> str:
+    return (
+        f"[Note: {_fault(call)} Reply with a JSON object that has only the corrected {', '.join(keys)}. "
+        "Use null for a value that the request does not give.]"
+    )
+
+
+def _fault(failed: FailedCall) -> str:
+    if not failed.tool:
+        return f"your tool call was invalid: {_listed(failed.problems)}."
+    written = _quoted(failed.call.arguments or failed.call.written or "{}")
+    return f"your call to {failed.tool[:100]} with {written} was invalid: {_listed(failed.problems)}."
+
+
+def invalid_output(problems: Iterable[Problem]) -> str:
+    return f"Your reply was not valid: {_listed(problems)}. Reply again with only the corrected JSON."
+
+
+def unfounded(paths: Sequence[str], expected: Mapping[str, str]) -> tuple[Problem, ...]:
+    """`expected` has what the schema asks for at the paths that had failed before."""
+    return tuple(
+        Problem(UNFOUNDED, path, _wanted(expected.get(path, _A_VALUE)) + _FROM_THE_USER, "something else")
+        for path in paths[:_MOST_DOUBTS]
+    )
+
+
+def question(problems: Iterable[Problem]) -> str:
+    """For the user, about values that the model could only have made up. Empty if no argument is at fault."""
+    wanted = {}
+    for problem in problems:
+        if problem.path and problem.code != "unknown_argument":
+            wanted[problem.path] = _wanted(problem.expected).removesuffix(_FROM_THE_USER)
+    questions = []
+    for path, expected in wanted.items():
+        hint = "" if expected == _A_VALUE else f" ({expected})"
+        questions.append(f'What should "{path}" be{hint}?')
+    return " ".join(questions)
+
+
+def _wanted(expected: str) -> str:
+    return expected.removesuffix(" (required)")
+
+
+def _listed(problems: Iterable[Problem]) -> str:
+    return "; ".join(map(str, problems))
+
+
+def _quoted(text: str) -> str:
+    return text if len(text) <= _QUOTED else f"{text[:_QUOTED]}…"
 
 
 def denied(why: str) -> Result:
@@ -91,6 +161,10 @@ def already_done(written: Iterable[str], pending: Iterable[tuple[str, str]]) -> 
 
 def not_made(tool: str, why: str) -> str:
     return f"The call to {tool[:100] or 'a tool'} was not made. {sentence(why)}"
+
+
+def no_output(why: str) -> str:
+    return f"The model gave no valid output. {sentence(why)}"
 
 
 def outcome_unknown(tool: str) -> str:

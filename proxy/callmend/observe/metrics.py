@@ -21,6 +21,7 @@ COUNTERS = {
     "repairs": (("tool", "rule"), "Repairs made to calls."),
     "rejections": (("tool", "reason"), "Calls that were denied, or invalid with no attempt left."),
     "reasks": (("model", "result"), "Extra requests to a model, by what came of them."),
+    "reask_forms": (("model", "form", "result"), "The same requests, by how the model was asked."),
     "reask_tokens": (("model", "kind"), "Input and output tokens spent on re-asks."),
     "executions": (("tool", "result"), "Calls to tools that callmend runs itself."),
     "approvals": (("tool", "result"), "Calls that were approved, denied or left pending."),
@@ -86,6 +87,7 @@ class Metrics:
     def reask(self, reask: Reask) -> None:
         model = _label(reask.model, self._models)
         self._count("reasks", model, reask.result)
+        self._count("reask_forms", model, reask.form, reask.result)
         self._count("reask_tokens", model, "input", amount=max(0, reask.input_tokens))
         self._count("reask_tokens", model, "output", amount=max(0, reask.output_tokens))
 

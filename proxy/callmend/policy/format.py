@@ -132,6 +132,15 @@ def _optional(description: str, default: Any = None, **more: Any) -> Any:
     return Field(default, description=description, **more)
 
 
+def _rejection(text: str) -> str:
+    if not text.strip():
+        raise ValueError("the text is empty\nleave the key out for callmend's own text")
+    for name in re.findall(r"\{(\w+)\}", text):
+        if name not in ("tool", "reason"):
+            raise ValueError(f'"{{{name}}}" is not filled in\nuse {{tool}} and {{reason}}')
+    return text
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
@@ -396,6 +405,12 @@ class PolicyFile(_Section):
     max_calls: int | None = _optional("Calls in one reply; unlimited when left out.", ge=1)
     on_deny: Literal["explain", "stop"] | None = _optional("Tell the model of a denial (the default), or end the turn.")
     unknown: Unknown | None = _optional("What becomes of an undeclared argument; `reask` when left out.")
+    output: Literal["check", "hold", "off"] | None = _optional(
+        "Structured output is checked (the default), checked with every stream held, or passed on unchecked."
+    )
+    rejection: Annotated[str, AfterValidator(_rejection)] | None = _optional(
+        "The text of a final rejection, which may hold `{tool}` and `{reason}`."
+    )
     mcp: dict[str, Server] = _optional("MCP servers, by name.", {})
     tools: dict[str, ToolEntry] = _optional("Entries, by tool name or glob.", {})
     tests: list[Test] = _optional("Cases for `callmend check`.", [])

@@ -28,6 +28,9 @@ class Policy:
     max_calls_rule: str = ""
     on_deny: Literal["explain", "stop"] = "explain"
     unknown: Literal["reask", "drop", "keep"] = "reask"
+    unknown_is_set: bool = False
+    output: Literal["check", "hold", "off"] = "check"
+    rejection: str = ""
     shadow: bool = False
     clauses: tuple[Clause, ...] = ()  # in an order that does not depend on how they were written
     servers: Mapping[str, McpServer] = field(default_factory=dict)
@@ -71,6 +74,10 @@ class Policy:
         names = {clause.pattern for clause in self.clauses if clause.entry.offer}
         served = {name for name in names if name in self.executions and self.executions[name].mcp}
         return tuple(sorted(names - served | set(map(offered_name, served))))
+
+    def tolerates_undeclared(self, name: str) -> bool:
+        """Whether a tool may get a key that it does not declare, if the model insists. No rule would see that key."""
+        return not self.unknown_is_set and self.default == "allow" and not self.applying(name)
 
     def matching(self, name: str) -> list[Clause]:
         """The entries for `name`, however it is spelt."""

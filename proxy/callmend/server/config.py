@@ -1,6 +1,7 @@
 """Deployment settings: the `--config` file and the flags of `callmend serve`."""
 
 import os
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -68,6 +69,7 @@ class UpstreamConfig(_Section):
     url: Annotated[str, AfterValidator(upstream_url)] | None = None
     key_env: Variable | None = None
     litellm: bool = False
+    fallback: str | None = Field(default=None, min_length=1)
 
     @model_validator(mode="after")
     def _goes_somewhere(self) -> Self:
@@ -124,6 +126,7 @@ class Limits(_Section):
 
 class Config(_Section):
     upstreams: list[UpstreamConfig] = []
+    fallback: str | None = Field(default=None, min_length=1)  # for the upstreams that name none
     callers: list[CallerConfig] = []
     approvers: list[ApproverConfig] = []
     approvals: Approvals = Approvals()
@@ -166,8 +169,16 @@ class Config(_Section):
         return self
 
 
+def _check_fallbacks(config: Config) -> None:
+    patterns = [pattern for upstream in config.upstreams for pattern in upstream.models] or ["*"]
+    for model in (config.fallback, *(upstream.fallback for upstream in config.upstreams)):
+        if model and not any(fnmatchcase(model, pattern) for pattern in patterns):
+            raise SettingsError(f"No upstream takes the fallback model {model!r}. Add it to the `models` of one.")
+
+
 class Options(_Section):
     upstream: str | None = None
+    fallback_model: str | None = None
     policy: Path | None = None
     config: Path | None = None
     store: str | None = None
@@ -198,6 +209,9 @@ class Options(_Section):
             except ValueError as error:
                 raise SettingsError(f"--upstream: {error}.") from None
             config = config.model_copy(update={"upstreams": [upstream]})
+        if self.fallback_model:
+            config = config.model_copy(update={"fallback": self.fallback_model})
+        _check_fallbacks(config)
         if any(upstream.key_env or upstream.litellm for upstream in config.upstreams):
             self.guard(config, "provider keys of its own")
         return config

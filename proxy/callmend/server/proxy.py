@@ -89,16 +89,19 @@ class Visit:
         request = route.codec.request_type(body)
         request.settings = WireSettings(runtime.config.usage == "total", runtime.config.hosted_items)
         codec = route.codec(request)
+        model = route.deployment or request.model
+        upstream_for = partial(runtime.upstreams.choose, anthropic=outgoing.anthropic)
+        upstream = upstream_for(model)
+        fallback = runtime.upstreams.fallback(upstream)
         context = Context(
             request=f"req_{secrets.token_hex(8)}",
             api=request.history.api,
             caller=caller,
-            model=route.deployment or request.model,
+            model=model,
             api_user=request.api_user,
             named_by_key=not runtime.access.has_callers,
+            fallback="" if fallback == model else fallback,
         )
-        upstream_for = partial(runtime.upstreams.choose, anthropic=outgoing.anthropic)
-        upstream = upstream_for(context.model)
         exchange = Exchange(codec, upstream, outgoing, self._client, runtime.config.limits.reply, upstream_for)
         return Checked(codec, exchange, upstream, outgoing, self._client, context, runtime.services, runtime.policies)
 

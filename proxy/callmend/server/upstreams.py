@@ -22,6 +22,10 @@ class Upstreams:
         self._has_makers = not config.upstreams
         settings = config.upstreams or [UpstreamConfig(url=OPENAI), UpstreamConfig(url=ANTHROPIC)]
         self._upstreams = [(upstream.models, _open(upstream, config)) for upstream in settings]
+        self._fallbacks = {
+            opened: upstream.fallback or config.fallback or ""
+            for upstream, (_, opened) in zip(settings, self._upstreams, strict=True)
+        }
         self.by_model = any(upstream.models != ["*"] for upstream in settings)
 
     def choose(self, model: str | None, anthropic: bool) -> Upstream:
@@ -34,6 +38,10 @@ class Upstreams:
         if model is None and (first := next((u for _, u in self._upstreams if isinstance(u, HttpUpstream)), None)):
             return first
         raise ApiError(404, "model_not_found", f"None of callmend's upstreams takes the model {(model or '')[:200]!r}.")
+
+    def fallback(self, upstream: Upstream) -> str:
+        """The model to ask when one of this upstream's has spent its attempts, or "" where there is none."""
+        return self._fallbacks[upstream]
 
     async def close(self) -> None:
         for _, upstream in self._upstreams:

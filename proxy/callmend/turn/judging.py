@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from callmend.core import wording
 from callmend.core.batch import JudgedCall
-from callmend.core.calls import Call, Problem, Verdict
+from callmend.core.calls import Call, Problem, Tool, Verdict
 from callmend.core.conversation import Conversation, ReplyConstraints
+from callmend.core.correction import Correction
+from callmend.core.events import OUTPUT
 from callmend.policy.judging.rulebook import Rulebook
 
 
@@ -41,15 +43,27 @@ def with_ids(verdicts: Sequence[Verdict], rulebook: Rulebook, conversation: Conv
         call_id = verdict.call.id
         if not call_id or call_id in calls:
             call_id = conversation.new_call_id(verdict.name)
-        tool = rulebook.offered[verdict.name] if verdict.tool else None
+        tool = verdict.tool and rulebook.offered.get(verdict.name, verdict.tool)
         calls[call_id] = JudgedCall(verdict, tool, call_id)
     return list(calls.values())
 
 
-def missing_call() -> JudgedCall:
-    """Stands in the record for a forced call that never came."""
-    verdict = Verdict(Call("", ""), "", None, "deny", reason="no_call", message=wording.NO_CALL)
-    return JudgedCall(verdict, None, "")
+def missing_call(correction: Correction | None, rulebook: Rulebook) -> JudgedCall:
+    """Stands in the record for a call that never came: a forced one, or the correction of an invalid one."""
+    failed = next((each for each in correction.failed if each.problems), None) if correction else None
+    if failed is None:
+        return JudgedCall(Verdict(Call("", ""), "", None, "deny", reason="no_call", message=wording.NO_CALL), None, "")
+    tool = Tool(OUTPUT) if failed.tool == OUTPUT else rulebook.offered.get(failed.tool)
+    verdict = Verdict(Call(failed.tool, ""), failed.tool, tool, "reask", problems=failed.problems)
+    if rulebook.policy.secrets:
+        rulebook.mark_secrets([verdict])
+    return JudgedCall(verdict, tool, "")
+
+
+def is_only_invalid(verdicts: Sequence[Verdict]) -> bool:
+    """Whether the model can put the reply right: it has an invalid call, and no denied one."""
+    actions = {verdict.action for verdict in verdicts}
+    return "reask" in actions and "deny" not in actions
 
 
 def _is_sound(verdict: Verdict) -> bool:

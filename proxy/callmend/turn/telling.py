@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from callmend.core import wording
-from callmend.core.batch import CallOutcome, JudgedCall
+from callmend.core.batch import Author, CallOutcome, JudgedCall
 from callmend.core.calls import Call
 from callmend.core.conversation import Answer
-from callmend.core.events import execution_status
+from callmend.core.events import OUTPUT, execution_status
 from callmend.core.progress import Progress
 from callmend.jsontext import JsonObject, dumps
 from callmend.policy import paths
@@ -19,9 +19,12 @@ def answers(settled: Settled) -> list[Answer]:
     return [_answer(call, outcome) for call, outcome in settled]
 
 
-def note_passed(progress: Progress, settled: Settled) -> None:
+def note_passed(progress: Progress, settled: Settled, author: Author, requested_model: str) -> None:
     for call, outcome in settled:
         verdict = call.verdict
+        if author.form:
+            model = author.model or requested_model
+            progress.report.corrections.append({"tool": verdict.name, "form": author.form, "model": model})
         for repair in masked(verdict).repairs:
             change = {"rule": repair.rule, "path": repair.path, "before": repair.before, "after": repair.after}
             progress.report.repairs.append({"tool": verdict.name, **change})
@@ -46,16 +49,38 @@ def note_failed(progress: Progress, settled: Settled, asked_again: bool) -> None
     for call, outcome in settled:
         if outcome.failed:
             failures.append(failure(call.verdict.name, outcome.reason, outcome.message))
-            progress.memorable |= call.verdict.action != "reask"
+            progress.memorable |= call.verdict.action != "reask" and outcome.reason != "no_call"
 
 
 def failure(tool: str, reason: str, message: str) -> JsonObject:
     return {"tool": tool, "reason": reason, "message": message}
 
 
-def rejection(settled: Settled) -> str:
-    lines = [wording.not_made(call.verdict.name, outcome.message) for call, outcome in settled if outcome.failed]
+def rejection(settled: Settled, template: str) -> str:
+    """`template` is the policy's own text, if it has one. A call that may yet run is not rejected, and says so."""
+    lines = []
+    for call, outcome in settled:
+        if not outcome.failed:
+            continue
+        tool = call.verdict.name
+        reason = _question(call) or outcome.message
+        if template and outcome.state != "pending":
+            lines.append(template.replace("{tool}", tool[:100]).replace("{reason}", reason))
+        elif outcome.reason == "no_call":
+            lines.append(reason)
+        elif tool == OUTPUT:
+            lines.append(wording.no_output(reason))
+        else:
+            lines.append(wording.not_made(tool, reason))
     return "\n".join(dict.fromkeys(lines))
+
+
+def _question(call: JudgedCall) -> str:
+    """The user is asked for a value that the model has made up, or has not found."""
+    verdict = call.verdict
+    made_up = any(problem.code == wording.UNFOUNDED for problem in verdict.problems)
+    never_came = not call.call_id and verdict.name != OUTPUT
+    return wording.question(masked(verdict).problems) if made_up or never_came else ""
 
 
 def unknown_outcome(settled: Settled) -> str:

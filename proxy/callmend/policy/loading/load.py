@@ -22,7 +22,7 @@ from callmend.policy.references import files_of
 from callmend.policy.yamlfile import Document
 from callmend.schema import SchemaError
 
-_SETTINGS = ("default", "attempts", "steps", "check_timeout", "max_calls", "on_deny", "unknown")
+_SETTINGS = ("default", "attempts", "steps", "check_timeout", "max_calls", "on_deny", "unknown", "output", "rejection")
 
 File = tuple[Document, PolicyFile]
 
@@ -157,6 +157,7 @@ def _settings(files: list[File], folder: Path) -> dict[str, Any]:
             places.setdefault(key, f"{_label(document, folder)}:{document.line((key,))}")
             if settings.setdefault(key, getattr(model, key)) != getattr(model, key):
                 document.fault((key,), f"conflicts with {places[key]}", "set it in one file only")
+    settings["unknown_is_set"] = "unknown" in places
     return settings | {"default_rule": places.get("default", ""), "max_calls_rule": places.get("max_calls", "")}
 
 

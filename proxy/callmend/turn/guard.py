@@ -1,0 +1,201 @@
+"""Keeps a model that is pressed for a call from making up a value, or from dropping one that the user gave.
+
+Pressed, a small model sends 100 euros for "some money", and books for 12 where 30 were asked for. So each value of a
+pressed call must have a source: the conversation, the call that failed, or the schema's default. What the model said
+in its own prose is no source, and neither is an error message, which names limits and choices.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from callmend.core.calls import Verdict
+from callmend.core.past import Moment, Returned, Said
+from callmend.jsontext import Json, as_text, dumps
+from callmend.repair.syntax import Unreadable, read_json
+from callmend.schema.contract import compile_contract
+from callmend.schema.shapes import Node, Shape
+from callmend.schema.values import Path, plain, same, spelled
+from callmend.turn.mentions import Mentions
+
+_SWITCH_WORDS = {True: ("true", "yes", "on", "enable", "enabled"), False: ("false", "off", "disable", "disabled")}
+_SWITCH_NAMES = ("on", "enabled", "enable", "active", "state", "power", "value")
+_FIXED_PREFIX = re.compile(r"\^([^\W\d_]+[-_]?|#)(?![*?{])")
+
+
+@dataclass(frozen=True, slots=True)
+class _Leaf:
+    """A value that holds no other, with what its schema says of it."""
+
+    path: Path
+    value: Json
+    shapes: Sequence[Shape] = ()
+    required: bool = False
+    is_default: bool = False
+    free_keys: tuple[str, ...] = ()  # the keys on its path that the model chose, since the schema declares none
+
+    @property
+    def is_blank(self) -> bool:
+        return self.value in (None, "", [], {})
+
+    @property
+    def keys(self) -> Path:
+        """The path without its places in lists, whose items may move."""
+        return tuple(step for step in self.path if isinstance(step, str))
+
+    @property
+    def identity(self) -> tuple[Path, str]:
+        return self.keys, dumps(self.value).decode()
+
+
+_ROOT = _Leaf((), None)
+
+
+class Guard:
+    """`failed` are the calls that the model made before it was pressed, checked and not yet ruled on."""
+
+    def __init__(self, past: Iterable[Moment], failed: Sequence[Verdict]) -> None:
+        self._conversation = Mentions(_given(past))
+        self._failed = failed
+        self._written = Mentions(text for verdict in failed for text in _read(_as_written(verdict)))
+
+    def doubts(self, pressed: Verdict) -> list[str]:
+        """The paths of the arguments that only the user can settle. `pressed` is a valid call, not yet ruled on."""
+        assert pressed.tool is not None
+        node = compile_contract((pressed.tool.schema, *pressed.tool.shaping.schemas)).node
+        leaves = list(_leaves(pressed.arguments, node))
+        earlier = [list(_leaves(failed.arguments)) for failed in self._failed if failed.name == pressed.name]
+        written = [_written_leaves(failed) or [] for failed in self._failed if failed.name == pressed.name]
+        kept = {leaf.identity for call in earlier + written for leaf in call}
+        new = [leaf for leaf in leaves if leaf.identity not in kept]
+
+        uses = Counter(as_text(leaf.value) for leaf in leaves if not leaf.is_default)
+        replaced = self._replaced(leaves)
+        unsaid = [leaf for leaf in new if not self._is_said(leaf, uses[as_text(leaf.value)], replaced)]
+        made_up = [leaf for leaf in unsaid if not _needs_no_source(leaf)]
+        said = [leaf for leaf in leaves if leaf not in unsaid]
+        # Of several calls to one tool, this one stands for the call from which it loses least.
+        lost = min((self._lost(call, said) for call in earlier), key=len, default=[])
+        return list(dict.fromkeys(spelled(leaf.path) for leaf in made_up + lost))
+
+    def _replaced(self, leaves: Sequence[_Leaf]) -> Mentions:
+        """What the failed calls hold that the pressed one no longer has in that place."""
+        present = {leaf.identity for leaf in leaves}
+        texts = []
+        for failed in self._failed:
+            before = _written_leaves(failed)
+            if before is None:
+                texts.append(_as_written(failed))
+            else:
+                texts += [as_text(leaf.value) for leaf in before if leaf.identity not in present]
+        return Mentions(texts)
+
+    def _is_said(self, leaf: _Leaf, uses: int, replaced: Mentions) -> bool:
+        """One mention serves one argument: the number of an account is not also the amount."""
+        sources = (self._conversation, self._written)
+        if leaf.is_blank or not all(any(source.has(key) for source in sources) for key in leaf.free_keys):
+            return False
+        if isinstance(leaf.value, bool):
+            return replaced.has_any(_SWITCH_WORDS[leaf.value]) or self._is_switched(leaf)
+        for source in sources:
+            if any(source.has(spelling, uses) for spelling in _spellings(leaf)):
+                return True
+            is_choice = isinstance(leaf.value, str) and any(shape.options for shape in leaf.shapes)
+            if is_choice and uses <= 1 and source.names_choice(leaf.value):
+                return True
+        return False
+
+    def _is_switched(self, leaf: _Leaf) -> bool:
+        name = str(leaf.keys[-1])
+        if name.lower() in _SWITCH_NAMES:
+            return self._conversation.has_any(_SWITCH_WORDS[leaf.value])
+        return leaf.value in self._conversation.says_of(name)
+
+    def _lost(self, before: Sequence[_Leaf], after: Sequence[_Leaf]) -> list[_Leaf]:
+        """The values that the user gave and the failed call had, which are now gone with nothing in their place."""
+        still_there = Mentions(as_text(leaf.value) for leaf in after)
+        values_before = _values_under(before)
+        values_after = _values_under(after)
+        return [
+            leaf
+            for leaf in before
+            if len(values_after.get(leaf.keys, ())) < len(values_before[leaf.keys])
+            and not (leaf.is_blank or isinstance(leaf.value, bool))
+            and self._conversation.has(leaf.value)
+            and not still_there.has(leaf.value)
+        ]
+
+
+def _given(past: Iterable[Moment]) -> Iterator[str]:
+    for moment in past:
+        if isinstance(moment, Said) and moment.speaker in ("system", "user", "attachment"):
+            yield moment.text
+        elif isinstance(moment, Returned) and not moment.failed:
+            yield from _read(moment.text)
+
+
+def _as_written(failed: Verdict) -> str:
+    """Checking takes undeclared keys away, and their values are often the ones that were meant."""
+    return failed.call.arguments or failed.call.written or ""
+
+
+def _written_leaves(failed: Verdict) -> list[_Leaf] | None:
+    try:
+        return list(_leaves(read_json(_as_written(failed)).values))
+    except Unreadable:
+        return None
+
+
+def _read(text: str) -> Iterator[str]:
+    """The keys and values of JSON, without their escapes. Any other text stays whole."""
+    try:
+        leaves = list(_leaves(read_json(text).values))
+    except Unreadable:
+        yield text.replace('\\"', '"').replace("\\n", "\n").replace("\\\\", "\\")
+        return
+    yield from (as_text(leaf.value) for leaf in leaves)
+    yield from {str(key) for leaf in leaves for key in leaf.keys}
+
+
+def _leaves(value: Json, node: Node | None = None, place: _Leaf = _ROOT) -> Iterator[_Leaf]:
+    shapes = node.fitting(value) if node else []
+    is_default = any(same(plain(default), plain(value)) for shape in shapes for default in shape.says("default"))
+    if place.path and (is_default or not value or not isinstance(value, dict | list)):
+        yield replace(place, value=plain(value), shapes=shapes, is_default=is_default)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _leaves(
+                item, shapes[0].item(index) if shapes else None, replace(place, path=(*place.path, index))
+            )
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            inner = replace(place, path=(*place.path, key), required=any(key in shape.required for shape in shapes))
+            if not any(key in shape.declared for shape in shapes):
+                inner = replace(inner, free_keys=(*place.free_keys, key))
+            yield from _leaves(item, shapes[0].member(key) if shapes else None, inner)
+
+
+def _needs_no_source(leaf: _Leaf) -> bool:
+    """A default, or a way of giving no value. An empty string for a required argument only fills the gap."""
+    return leaf.is_default or leaf.value is None or (leaf.is_blank and not leaf.required)
+
+
+def _spellings(leaf: _Leaf) -> Iterator[Json]:
+    """The value, and the value without a prefix that its pattern fixes: the user says 4821 for `ORD-4821`."""
+    if isinstance(leaf.value, dict | list):
+        return
+    yield leaf.value
+    for shape in leaf.shapes:
+        for pattern in shape.says("pattern"):
+            if isinstance(leaf.value, str) and "|" not in pattern and (prefix := _FIXED_PREFIX.match(pattern)):
+                yield leaf.value.removeprefix(prefix[1])
+
+
+def _values_under(leaves: Sequence[_Leaf]) -> dict[Path, set[str]]:
+    """The different values at or below each key."""
+    values: dict[Path, set[str]] = {}
+    for leaf in leaves:
+        for depth in range(len(leaf.keys) + 1):
+            values.setdefault(leaf.keys[:depth], set()).add(as_text(leaf.value))
+    return values

@@ -1,0 +1,111 @@
+"""Structured output is checked as the arguments of a tool named `(output)`, and so by the same code."""
+
+import asyncio
+from dataclasses import replace
+from functools import lru_cache
+
+import jiter
+
+from callmend.core import wording
+from callmend.core.calls import Call, Problem, Repair, Shaping, Tool, Verdict
+from callmend.core.conversation import Conversation, Reply
+from callmend.core.events import OUTPUT
+from callmend.core.past import Said
+from callmend.jsontext import JsonObject, dumps
+from callmend.policy.judging.rulebook import Rulebook
+from callmend.repair.syntax import Unreadable, read_json
+from callmend.repair.toolbox import Toolbox
+from callmend.schema import SchemaError
+from callmend.turn.prose import objects_in
+
+_KEY = "output"  # arguments are an object, and output need not be, so it stands under this key
+
+
+async def judge(reply: Reply, conversation: Conversation, rulebook: Rulebook) -> Verdict | None:
+    """For a reply without a call. None where its text is not the output that the request asked for."""
+    constraints = conversation.constraints
+    if not constraints.json_output or constraints.forced or reply.refused or rulebook.policy.output == "off":
+        return None
+    if reply.excused and not reply.cut_off and "{" not in reply.text:
+        return None  # the provider has paused among its own tools
+    verdict = await asyncio.to_thread(_verdict, reply, constraints.schema)
+    if verdict and (verdict.problems or verdict.repairs) and _goes_on_from_prefill(conversation):
+        return None
+    return verdict
+
+
+def _goes_on_from_prefill(conversation: Conversation) -> bool:
+    return any(isinstance(moment, Said) and moment.speaker == "model" for moment in conversation.past()[-1:])
+
+
+def _verdict(reply: Reply, schema: JsonObject | None) -> Verdict | None:
+    """None where the schema cannot be used. The provider has taken it, so that must not fail the request."""
+    try:
+        toolbox = _toolbox(dumps(schema or {}))
+    except SchemaError:
+        return None
+    tool = Tool(OUTPUT, schema)
+    verdict = Verdict(Call(OUTPUT, reply.text), OUTPUT, tool, "allow", text=reply.text)
+    verdict.problems = _problems_as_written(reply.text, toolbox)
+    if verdict.problems and not reply.shown:
+        if reply.cut_off:
+            verdict.problems = (wording.OUTPUT_CUT_OFF,)
+        else:
+            _repair(verdict, toolbox)
+    if verdict.problems:
+        verdict.action = "reask"
+        verdict.problems = tuple(replace(problem, path=_inner(problem.path)) for problem in verdict.problems)
+    return verdict
+
+
+@lru_cache(maxsize=16)
+def _toolbox(schema: bytes) -> Toolbox:
+    inner = jiter.from_json(schema, float_mode="decimal")
+    draft = {"$schema": inner["$schema"]} if "$schema" in inner else {}
+    inner = {"$id": "https://callmend.invalid/output"} | inner  # keeps its references pointing into itself
+    outer = draft | {"type": "object", "properties": {_KEY: inner}, "required": [_KEY]}
+    return Toolbox([Tool(OUTPUT, outer, shaping=Shaping(unknown="keep"))])
+
+
+def _problems_as_written(text: str, toolbox: Toolbox) -> tuple[Problem, ...]:
+    try:
+        value = jiter.from_json(text.encode(), catch_duplicate_keys=True, allow_inf_nan=False, float_mode="decimal")
+    except (ValueError, ArithmeticError):
+        return (wording.NOT_JSON,)
+    return toolbox.validate(OUTPUT, {_KEY: value})
+
+
+def _repair(verdict: Verdict, toolbox: Toolbox) -> None:
+    try:
+        value, repairs = _read(verdict.text)
+    except Unreadable as error:
+        verdict.problems = (error.problem,)
+        return
+    [checked] = toolbox.check(Call(OUTPUT, f'{{"{_KEY}":{value}}}'))
+    verdict.problems = checked.problems
+    verdict.repairs = repairs + tuple(replace(repair, path=_inner(repair.path)) for repair in checked.repairs)
+    if checked.arguments and not checked.problems:
+        verdict.text = dumps(checked.arguments[_KEY]).decode()
+
+
+def _read(text: str) -> tuple[str, tuple[Repair, ...]]:
+    """The one value in `text` as JSON, which may have words around it. Raises Unreadable."""
+    if not text.strip():
+        raise Unreadable("bad_json", "JSON", "nothing")
+    try:
+        reading = read_json(text)
+    except Unreadable:
+        answer = text.rpartition("</think>")[2]
+        found = list(objects_in(answer))
+        # A bracket outside the object may open a list or another object that it is only a part of.
+        if len(found) != 1 or any(mark in answer.replace(found[0], "") for mark in "{}[]"):
+            raise
+        reading = read_json(found[0])
+        reading = replace(reading, repairs=(Repair("text_around"), *reading.repairs))
+    if len(reading.values) > 1:
+        raise Unreadable("bad_json", "one JSON value", "several")
+    return dumps(reading.values[0]).decode(), reading.repairs
+
+
+def _inner(path: str) -> str:
+    return path.removeprefix(_KEY).removeprefix(".")

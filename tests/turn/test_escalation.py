@@ -1,0 +1,264 @@
+"""Re-asks that escalate, the guard and the fallback, through a real proxy on all six routes."""
+
+import json
+
+import pytest
+
+from tests.support.application import Application, Route, tool
+from tests.support.model import error
+from tests.support.proxy import Proxy, eventually
+from tests.support.replies import Says, calls, new_id
+
+ROOMS = {"enum": ["single", "double"]}
+TOOLS = [tool("book", ["room"], room="string", nights="integer", kind=ROOMS)]
+GOOD = {"room": "12", "nights": 2}
+NO_ROOM = {"nights": 2}
+ODD_KIND = GOOD | {"kind": "any"}
+TALK = "It seems that you have met an error. The call was not valid."
+PLAIN = Route("chat", False)
+
+POLICY = """
+default: allow
+attempts: 3
+rejection: "Sorry, {tool} is out of reach."
+tools:
+  cancel: {action: deny}
+"""
+
+
+@pytest.fixture(scope="module")
+def backed(model_server, tmp_path_factory):
+    with Proxy(tmp_path_factory.mktemp("backed"), model_server.url, "--fallback-model", "large") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def ruled(model_server, tmp_path_factory):
+    with Proxy(tmp_path_factory.mktemp("ruled"), model_server.url, policy=POLICY) as running:
+        yield running
+
+
+def ask(proxy, route, text="Book room 12 for 2 nights.", tools=TOOLS, **more):
+    application = Application(proxy.url, route, tools, user=new_id("user"))
+    seen = application.say(text, **more)
+    if seen.calls:  # the strict model must accept the history that came of it
+        assert not application.give_results().error
+    return seen
+
+
+def corrected_by(seen):
+    return [(each["form"], each["model"]) for each in seen.report["corrections"]]
+
+
+def entries(proxy, seen, count):
+    def look():
+        listed = proxy.admin(f"calls?request={seen.report['request']}").json()["data"]
+        return len(listed) >= count and [proxy.admin(f"calls/{each['id']}").json() for each in listed]
+
+    return sorted(eventually(look), key=lambda entry: entry["attempt"])
+
+
+def test_the_tool_result_says_which_call_it_is_about(proxy, model, route):
+    model.play(calls("book", NO_ROOM), calls("book", GOOD))
+    ask(proxy, route)
+    message = model.requests[1].results[0]["error"]["message"]
+    assert "book" in message
+    assert json.loads(message.partition("You wrote: ")[2]) == NO_ROOM
+
+
+def test_a_call_after_the_tool_result_is_not_guarded_and_its_apology_is_dropped(proxy, model, route):
+    model.play(calls("book", NO_ROOM, text="One moment."), calls("book", {"room": "suite"}, text="Sorry about that."))
+    seen = ask(proxy, route, "Book your best room.")
+    assert (seen.calls, seen.text) == ([("book", {"room": "suite"})], "One moment.")
+    assert corrected_by(seen) == [("result", "scripted")]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [json.dumps(GOOD), json.dumps({"name": "book", "arguments": GOOD}), f"```json\n{json.dumps(GOOD)}\n```\nTry it."],
+    ids=["arguments", "whole", "fenced"],
+)
+def test_a_corrected_call_in_prose_passes_without_the_prose(proxy, model, route, written):
+    model.play(calls("book", NO_ROOM), Says(f"{TALK} Here it is:\n{written}"))
+    seen = ask(proxy, route)
+    assert (seen.calls, seen.text) == ([("book", GOOD)], "")
+    assert corrected_by(seen) == [("prose", "scripted")]
+
+
+def test_a_note_follows_the_users_words_in_place_of_the_failed_exchange(proxy, model, route):
+    model.play(calls("book", ODD_KIND), Says(TALK), calls("book", GOOD))
+    seen = ask(proxy, route)
+    [message] = model.requests[2].history
+    assert "Book room 12" in str(message)
+    assert "kind: expected one of" in str(message)
+    assert (seen.calls, seen.text) == ([("book", GOOD)], "")
+    assert corrected_by(seen) == [("note", "scripted")]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [Says('{"room": "12"}'), calls("book", GOOD), Says(json.dumps({"name": "book", "arguments": GOOD}))],
+    ids=["patch", "call", "call as JSON"],
+)
+def test_a_missing_argument_is_asked_for_alone(proxy, model, route, answer):
+    model.play(calls("book", NO_ROOM), Says(TALK), answer)
+    seen = ask(proxy, route)
+    assert '"room":{"anyOf":[{"type":"string"},{"type":"null"}]}' in model.requests[2].body.decode()
+    assert (seen.calls, seen.text) == ([("book", GOOD)], "")
+    assert corrected_by(seen) == [("patch", "scripted")]
+
+
+MADE_UP = {"room": "101", "nights": 2}
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [Says(TALK), calls("book", MADE_UP)],
+        [Says(TALK), Says('{"room": "101"}')],
+        [Says(TALK), Says('{"room": null}')],
+        [Says(f"{TALK} Say that it is room 101."), calls("book", MADE_UP)],
+        [Says(f"{TALK} {json.dumps(MADE_UP)}"), calls("book", MADE_UP)],
+        [Says(f'{TALK} <tool_call>{{"name": "book", "arguments": {json.dumps(MADE_UP)}}}</tool_call>'), Says("{}")],
+        [calls("book", MADE_UP | {"nights": "many"}), calls("book", MADE_UP)],
+    ],
+    ids=["call", "patch", "null", "its own words", "prose", "markup in prose", "by way of another failure"],
+)
+def test_the_user_is_asked_for_a_value_that_nobody_gave(proxy, model, route, answers):
+    model.play(calls("book", NO_ROOM), *answers)
+    seen = ask(proxy, route, "Book a room for 2 nights.")
+    assert (seen.calls, seen.outcome) == ([], "rejected")
+    assert seen.text == 'The call to book was not made. What should "room" be (a string)?'
+
+
+def test_a_choice_that_only_the_error_names_is_not_from_the_conversation(proxy, model, route):
+    model.play(calls("book", ODD_KIND), Says(TALK), calls("book", GOOD | {"kind": "single"}))
+    seen = ask(proxy, route)
+    assert not seen.calls
+    assert seen.report["rejections"][0]["reason"] == "unfounded"
+
+
+@pytest.mark.parametrize("pressed", [Says("No."), calls("book", MADE_UP)], ids=["text", "made up"])
+def test_the_models_own_question_is_what_the_user_gets(proxy, model, route, pressed):
+    model.play(calls("book", NO_ROOM), Says("Which room would you like?"), pressed)
+    seen = ask(proxy, route, "Book a room for 2 nights.")
+    assert (seen.calls, seen.text) == ([], "Which room would you like?")
+
+
+def test_a_form_that_the_server_refuses_is_skipped_and_costs_no_attempt(proxy, model, route):
+    model.play(calls("book", NO_ROOM), Says(TALK), error(400, "no response_format here"), calls("book", GOOD))
+    seen = ask(proxy, route)
+    assert seen.calls == [("book", GOOD)]
+    assert corrected_by(seen) == [("note", "scripted")]
+
+
+def test_where_every_form_is_refused_the_request_does_not_fail(proxy, model, route):
+    model.play(calls("book", NO_ROOM), Says("Which room?"), otherwise=error(400, "no"))
+    assert ask(proxy, route).text == "Which room?"
+    model.play(
+        calls("book", ODD_KIND), calls("book", ODD_KIND), error(400, "no"), error(400, "no"), calls("book", GOOD)
+    )
+    assert corrected_by(ask(proxy, route)) == [("result", "scripted")]
+
+
+def test_more_attempts_bring_the_other_form(ruled, model):
+    model.play(calls("book", NO_ROOM), Says(TALK), Says('{"room": "101"}'), calls("book", GOOD))
+    assert corrected_by(ask(ruled, PLAIN)) == [("note", "scripted")]
+
+
+def test_the_policy_words_a_final_rejection(ruled, model, route):
+    model.play(otherwise=calls("book", NO_ROOM))
+    assert ask(ruled, route).text == "Sorry, book is out of reach."
+
+
+def test_the_answer_to_a_denial_is_not_pressed(ruled, model):
+    model.play(calls("cancel", {}), Says("I may not cancel."))
+    assert ask(ruled, PLAIN, tools=[tool("cancel")]).text == "I may not cancel."
+    assert len(model.requests) == 2
+
+
+def test_the_fallback_gets_the_request_afresh(backed, model, route):
+    model.play(*[calls("book", NO_ROOM)] * 3, calls("book", {"room": "suite"}, text="The suite it is."))
+    seen = ask(backed, route, "Book your best room.")
+    assert model.requests[3].json["model"] == "large"
+    assert model.requests[3].history == model.requests[0].history
+    assert (seen.calls, seen.text) == ([("book", {"room": "suite"})], "The suite it is.")
+    assert corrected_by(seen) == [("fallback", "large")]
+
+
+def test_the_record_and_the_metrics_name_the_form_and_the_model(backed, model):
+    labels = {"model": "large", "form": "fallback", "result": "corrected"}
+    before = backed.metric("callmend_reask_forms_total", **labels)
+    model.play(*[calls("book", NO_ROOM)] * 3, calls("book", GOOD))
+    seen = ask(backed, PLAIN)
+    assert [(entry["form"], entry["model"], entry["outcome"]) for entry in entries(backed, seen, 4)] == [
+        ("", "scripted", "reasked"),
+        ("result", "scripted", "reasked"),
+        ("patch", "scripted", "reasked"),
+        ("fallback", "large", "valid"),
+    ]
+    assert backed.metric("callmend_reask_forms_total", **labels) == before + 1
+
+
+@pytest.mark.parametrize("last", [calls("book", NO_ROOM), error(404, "no such model")], ids=["invalid", "refused"])
+def test_the_fallback_is_asked_once(backed, model, route, last):
+    model.play(*[calls("book", NO_ROOM)] * 3, last, calls("book", GOOD))
+    seen = ask(backed, route)
+    assert (seen.calls, seen.outcome, seen.error) == ([], "rejected", None)
+    assert len(model.requests) == 4
+
+
+def test_an_upstream_names_its_own_fallback(model, tmp_path):
+    config = f"""
+    upstreams:
+      - {{models: scripted, url: "{model.url}", fallback: large}}
+      - {{models: large, url: "{model.url}/other"}}
+    """
+    model.play(*[calls("book", NO_ROOM)] * 3, calls("book", GOOD))
+    with Proxy(tmp_path, None, config=config) as proxy:
+        assert ask(proxy, PLAIN).calls == [("book", GOOD)]
+    assert model.requests[3].path == "/v1/other/chat/completions"
+
+
+def test_a_reply_that_spent_tokens_on_nothing_is_a_lost_call(proxy, model, route):
+    model.play(Says(), Says(), calls("book", GOOD))
+    seen = ask(proxy, route)
+    assert model.requests[1].history == model.requests[0].history
+    assert seen.calls == [("book", GOOD)]
+    assert corrected_by(seen) == [("note", "scripted")]
+
+
+def test_an_empty_reply_passes_where_no_tool_is_offered(proxy, model):
+    model.play(Says())
+    assert ask(proxy, PLAIN, tools=[]).report is None
+    assert len(model.requests) == 1
+
+
+EXTRA = GOOD | {"quiet": True}
+
+
+def test_an_undeclared_key_passes_when_the_model_insists(proxy, model, route):
+    model.play(calls("book", EXTRA), calls("book", EXTRA))
+    seen = ask(proxy, route)
+    assert (seen.calls, seen.outcome) == ([("book", EXTRA)], "reasked")
+    model.play(calls("book", EXTRA), Says(TALK), calls("book", EXTRA))
+    assert ask(proxy, route).calls == [("book", EXTRA)]
+
+
+def test_an_undeclared_key_never_passes_a_closed_schema(proxy, model):
+    closed = TOOLS[0] | {"parameters": TOOLS[0]["parameters"] | {"additionalProperties": False}}
+    model.play(otherwise=calls("book", EXTRA))
+    assert ask(proxy, PLAIN, tools=[closed]).outcome == "rejected"
+
+
+@pytest.mark.parametrize("policy", ["unknown: reask", "tools: {book: {args: {nights: {maximum: 9}}}}"])
+def test_an_undeclared_key_never_passes_a_policy_that_looks_at_the_tool(model, tmp_path, policy):
+    model.play(otherwise=calls("book", EXTRA))
+    with Proxy(tmp_path, model.url, policy=f"default: allow\n{policy}") as proxy:
+        assert ask(proxy, PLAIN).outcome == "rejected"
+
+
+def test_under_a_forced_tool_bare_json_is_the_call(proxy, model, route):
+    model.play(Says(json.dumps(GOOD)))
+    seen = ask(proxy, route, forced=True)
+    assert (seen.calls, seen.text, seen.outcome) == ([("book", GOOD)], "", "repaired")
