@@ -41,7 +41,9 @@ class HttpUpstream:
         path = parsed.raw_path.rstrip("/") or "/v1"
         self._base = f"{self.name}{path}"
         self._azure_base = self.name + re.sub(r"(/openai)?(/v1)?$", "", path, count=1)
-        self._query, self._key, self._silence = parsed.raw_query_string, key, silence
+        self.silence = silence
+        self._query = parsed.raw_query_string
+        self._key = key
         self._query_keys = [value for name, value in parsed.query.items() if _KEY_NAME.search(name)]
         self._host = parsed.host or ""
         self._session = aiohttp.ClientSession(
@@ -98,7 +100,7 @@ class HttpUpstream:
             message = f"The upstream {self.name} did not accept a connection in {_CONNECT_SECONDS} seconds."
             return ApiError(504, "upstream_timeout", message)
         if isinstance(error, TimeoutError):
-            message = f"The upstream {self.name} timed out: it sent nothing for {self._silence:g} seconds."
+            message = f"The upstream {self.name} timed out: it sent nothing for {self.silence:g} seconds."
             return ApiError(504, "upstream_timeout", message)
         if isinstance(error, aiohttp.ClientConnectorError):
             cause = str(error.os_error) or "it closed the connection during the TLS handshake, as plain HTTP servers do"
@@ -118,7 +120,10 @@ class HttpUpstream:
 
 class HttpIncoming:
     def __init__(self, response: aiohttp.ClientResponse, upstream: HttpUpstream) -> None:
-        self._response, self._upstream = response, upstream
+        self._response = response
+        self._upstream = upstream
+        self._waiting_since: float | None = None  # for the next chunk
+        self._silence_timer: asyncio.TimerHandle | None = None
         self.status = response.status
         self.is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
         passed_on = [
@@ -148,16 +153,42 @@ class HttpIncoming:
 
     async def _chunks(self) -> AsyncIterator[bytes]:
         """A wake-up costs far more than an event, so a stream of hundreds of events a second is read in groups."""
-        content, quick, asked = self._response.content, 0, time.monotonic()
+        content = self._response.content
+        quick_reads = 0
+        if self.is_stream:
+            self._take_over_timeout()
         try:
-            while chunk := await content.readany():
-                quick = quick + 1 if len(chunk) < _FEW_EVENTS and time.monotonic() - asked < _QUICK_SECONDS else 0
+            while True:
+                asked = self._waiting_since = time.monotonic()
+                chunk = await content.readany()
+                self._waiting_since = None
+                if not chunk:
+                    return
+                if time.monotonic() - asked < _QUICK_SECONDS and len(chunk) < _FEW_EVENTS:
+                    quick_reads += 1
+                else:
+                    quick_reads = 0
                 yield chunk
-                if quick >= _QUICK_READS and self.is_stream:
+                if quick_reads >= _QUICK_READS and self.is_stream:
                     await self._let_events_gather()
-                asked = time.monotonic()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._upstream.failure(error) from None
+
+    def _take_over_timeout(self) -> None:
+        """aiohttp sets a new timer for every packet. One that looks now and then is enough."""
+        connection = self._response.connection
+        if connection and connection.protocol:
+            connection.protocol.read_timeout = None
+            self._check_silence()
+
+    def _check_silence(self) -> None:
+        seconds_left = self._upstream.silence
+        if self._waiting_since is not None:
+            seconds_left -= time.monotonic() - self._waiting_since
+        if seconds_left > 0:
+            self._silence_timer = asyncio.get_running_loop().call_later(seconds_left, self._check_silence)
+        else:
+            self._response.content.set_exception(TimeoutError())
 
     async def _let_events_gather(self) -> None:
         connection = self._response.connection  # None once the answer has ended
@@ -175,6 +206,8 @@ class HttpIncoming:
                     await self._response.content.wait_eof()
 
     async def close(self) -> None:
+        if self._silence_timer:
+            self._silence_timer.cancel()
         self._response.release()  # closes a connection whose answer was not read to its end
 
 

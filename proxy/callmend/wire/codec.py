@@ -100,6 +100,12 @@ class Codec(ABC, Generic[R, S]):
             return None
         return Scanner(offer.rulebook.toolbox)
 
+    def scanner_for(self, attempt: Attempt) -> Scanner | None:
+        """None also where there is no text, or where a stream's own scanner has let all of it through."""
+        if self.text(attempt.written) == self.shown_text():
+            return None
+        return self.new_scanner()
+
     def new_filter(self) -> TextFilter:
         return TextFilter(self.new_scanner(), self.asked.ask.hold_text)
 
@@ -143,7 +149,7 @@ class Codec(ABC, Generic[R, S]):
         attempt = self.parse(whole)
         attempt.fault = fault or attempt.fault
         attempt.model = self.asked.ask.model
-        attempt.held = bool(self.asked.ask.hold_text) and not self.has_shown_text()
+        attempt.held = bool(self.asked.ask.hold_text) and not self.shown_text()
         if self._was_cut_unannounced(attempt):
             attempt.stop = "cut_off"
         self.attempts.append(attempt)
@@ -260,7 +266,7 @@ class Codec(ABC, Generic[R, S]):
             text=self.text(attempt.parts),
             written=written,
             doubtful=attempt.doubtful and bool(calls),
-            shown=self.has_shown_text(),
+            shown=bool(self.shown_text()),
             lost=lost,
             empty=output_tokens > 0 and not (calls or written.strip() or excused),
             cut_off=attempt.stop == "cut_off",
@@ -387,8 +393,8 @@ class Codec(ABC, Generic[R, S]):
         """The parts, with `text` in place of all their text."""
 
     @abstractmethod
-    def has_shown_text(self) -> bool:
-        """Whether a stream's client has seen any text of the attempt in hand."""
+    def shown_text(self) -> str:
+        """What a stream's client has seen of the text of the attempt in hand."""
 
     @abstractmethod
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:

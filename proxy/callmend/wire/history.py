@@ -15,7 +15,7 @@ from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy import paths
 from callmend.wire.cap import results_in, within_cap
 from callmend.wire.errors import bad_request
-from callmend.wire.shape import NOTE, argument_text, parsed_object
+from callmend.wire.shape import NOTE, argument_text, occurs, parsed_object
 
 _ASSISTANT = re.compile(rb'"assistant"')
 
@@ -168,5 +168,7 @@ class History(ABC):
 
     def _may_hold(self, keys: Collection[str]) -> bool:
         """False spares a long history its parsing. JSON writers leave letters and digits as they are."""
+        if self.changed or not all(key.isascii() and key.isidentifier() for key in keys):
+            return True
         raw = bytes(self.raw)
-        return self.changed or any(not (key.isascii() and key.isidentifier()) or key.encode() in raw for key in keys)
+        return any(occurs(key.encode(), raw) for key in keys)

@@ -45,8 +45,8 @@ class PartStream(Stream):
         self._open_text: tuple[Part, int] | None = None  # the text that the filter is reading
         self._holding = False
 
-    def has_shown_text(self) -> bool:
-        return any(any(text.shown) for part in self.parts for text in part.texts.values())
+    def shown_text(self) -> str:
+        return "".join("".join(text.shown) for part in self.parts for text in part.texts.values())
 
     def open(self, native: JsonObject, kind: Kind, event: Event, at_once: bool, hold: bool = False) -> Part:
         """A part that is not shown `at_once` waits for something to show in it, or for the part after it."""
@@ -199,7 +199,7 @@ class PartCodec(Codec[R, P]):
 
     def find_calls(self, attempt: Attempt) -> None:
         """Takes calls out of the attempt's text."""
-        scanner = self.new_scanner()
+        scanner = self.scanner_for(attempt)
         if scanner is None:
             return
 
@@ -233,8 +233,8 @@ class PartCodec(Codec[R, P]):
             parts.insert(next(calls, len(parts)), self.text_part(text))
         return parts
 
-    def has_shown_text(self) -> bool:
-        return self.stream.has_shown_text()
+    def shown_text(self) -> str:
+        return self.stream.shown_text()
 
     def placed(self, attempt: Attempt, answers: Sequence[Answer] | None) -> Placed:
         """The attempt's parts, with `answers` for its calls. Given None, it is set aside: its reasoning goes too."""

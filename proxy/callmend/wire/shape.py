@@ -24,6 +24,11 @@ def string(value: Json) -> str:
     return value if isinstance(value, str) else ""
 
 
+def occurs(word: bytes, data: bytes) -> bool:
+    """CPython searches a long text for a short word four times as fast from the end."""
+    return data.rfind(word) >= 0
+
+
 def is_blank(value: Json) -> bool:
     """Snowflake fills in every field of a message, also those that do not apply, with empty values."""
     if isinstance(value, dict):

@@ -129,7 +129,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
     def _find_calls(self, attempt: Attempt) -> None:
         """Takes calls out of the attempt's text."""
         text = string(attempt.written[0].get("content"))
-        if text and (scanner := self.new_scanner()):
+        if text and (scanner := self.scanner_for(attempt)):
             start = scanner.feed(text)
             rest, attempt.found = scanner.close(beside_calls=bool(attempt.calls))
             attempt.doubtful = bool(attempt.found) and scanner.doubtful
@@ -141,8 +141,8 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
     def with_text(self, parts: list[JsonObject | None], text: str) -> list[JsonObject | None]:
         return [(parts[0] or {}) | {"content": text or None}]
 
-    def has_shown_text(self) -> bool:
-        return self.stream.has_shown_text(self._index)
+    def shown_text(self) -> str:
+        return self.stream.shown_text(self._index)
 
     def exchange(self, attempt: Attempt, answers: Sequence[Answer]) -> list[JsonObject]:
         # Only what the server sent goes back: some need their reasoning again, and others refuse the field.

@@ -10,7 +10,7 @@ from callmend.wire.errors import bad_request, unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, declared
 from callmend.wire.request import Request
-from callmend.wire.shape import member, objects_in, schema_in, string
+from callmend.wire.shape import member, objects_in, occurs, schema_in, string
 
 MAX_CHOICES = 128
 
@@ -23,8 +23,10 @@ class ChatHistory(History):
     signed = re.compile(rb'signature"')
 
     def calls(self, item: JsonObject) -> Iterator[PastCall]:
-        legacy = item.get("function_call")
-        for call in (*objects_in(item.get("tool_calls")), *([{"function": legacy}] if legacy else ())):
+        natives = objects_in(item.get("tool_calls"))
+        if item.get("function_call"):
+            natives.append({"function": item["function_call"]})
+        for call in natives:
             for kind, field in (("function", "arguments"), ("custom", "input")):
                 if isinstance(holder := call.get(kind), dict):
                     yield PastCall(string(call.get("id")), string(holder.get("name")), holder, field)
@@ -63,7 +65,7 @@ class ChatRequest(Request):
 
     def find_late_tools(self) -> None:
         """Kimi takes further tools in system messages."""
-        if self.body.count(b'"tools"') <= ("tools" in self.fields):
+        if not occurs(b'"tools"', bytes(self.history.raw)):
             return  # this spares nearly every history its parsing
         for message in self.history.items:
             if message.get("role") in ("system", "developer"):

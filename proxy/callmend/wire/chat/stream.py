@@ -191,9 +191,11 @@ class ChatStream(Stream):
             self._identity = made_up | {key: reply[key] for key in _IDENTITY if reply.get(key)}
             self._identity["object"] = "chat.completion.chunk"
 
-    def has_shown_text(self, index: int) -> bool:
+    def shown_text(self, index: int) -> str:
         outgoing = self._outgoing.get(index)
-        return bool(outgoing and outgoing.incoming and outgoing.incoming.wrote)
+        if outgoing is None or outgoing.incoming is None:
+            return ""
+        return "".join(outgoing.incoming.text.shown)
 
     def show_rest(self, index: int, message: JsonObject) -> None:
         """Sends what `message` has that the client has not seen."""

@@ -10,11 +10,10 @@ from callmend.wire.errors import unsupported
 from callmend.wire.history import History, PastCall
 from callmend.wire.offer import Declared, Offer, builtin, declared
 from callmend.wire.request import Request
-from callmend.wire.shape import member, objects_in, schema_in, string, text_of
+from callmend.wire.shape import member, objects_in, occurs, schema_in, string, text_of
 
 _HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
 _TOOLSET = "_toolset_"
-_TOOL_CHANGE = re.compile(rb'"tool_(?:addition|removal)"')
 
 
 class MessagesHistory(History):
@@ -85,7 +84,8 @@ class MessagesRequest(Request):
         return super().with_note(_blocks(content), note)
 
     def find_late_tools(self) -> None:
-        if not _TOOL_CHANGE.search(self.history.raw):
+        raw = bytes(self.history.raw)
+        if not (occurs(b'"tool_addition"', raw) or occurs(b'"tool_removal"', raw)):
             return
         blocks = (block for item in self.history.items for block in objects_in(item.get("content")))
         # A compaction block carries the changes of the messages that it stands for.
