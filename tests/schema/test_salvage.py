@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from callmend.core.calls import Call, Tool
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
+from tests.support.policy import judge, load
 
 INT = {"type": "integer"}
 LOST = {"$ref": "#/$defs/Lost"}
@@ -103,3 +104,9 @@ junk = st.recursive(
 @given(st.dictionaries(st.sampled_from(KEYWORDS), junk, max_size=5) | junk)
 def test_no_fault_fails_the_request(schema):
     assert action(schema, {"a": [1]}) in ("allow", "reask")
+
+
+def test_a_policy_still_injects_into_a_faulty_schema(tmp_path):
+    tool = Tool("t", {"properties": {"n": {"type": "int64"}, "user": {"type": "varchar"}, "required": ["n", "user"]}})
+    policy = load(tmp_path, "tools: {t: {inject: {user: caller.user}}}")
+    assert judge(policy, tool, {"n": "1"}, user="ada").arguments == {"n": 1, "user": "ada"}

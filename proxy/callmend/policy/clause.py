@@ -44,7 +44,7 @@ class Clause:
     def settings(self) -> Iterator[tuple[tuple[str, ...], object, "Place"]]:
         """What a tool can have only one of, however many entries match it: a key, its value and where it is."""
         entry = self.entry
-        for key in ("description", "unknown", "execute", "offer"):
+        for key in ("description", "unknown", "text_calls", "execute", "offer"):
             if key in entry.model_fields_set:
                 yield (key,), getattr(entry, key), (key,)
         for name, expression in entry.inject.items():

@@ -115,6 +115,7 @@ def _one_or_more(item: Any) -> BeforeValidator:
 _STRING = WithJsonSchema({"type": "string"})
 Action = Literal["allow", "approve", "deny"]
 Unknown = Literal["reask", "drop", "keep"]
+TextCalls = Literal["on", "off"]
 Kind = Literal["select", "insert", "update", "delete", "merge", "create", "alter", "drop", "truncate"]
 Statement = Annotated[Literal[Kind, "explain", "show", "describe"], BeforeValidator(lambda kind: str(kind).lower())]
 Dialect = Literal["postgres", "mysql", "sqlite", "tsql", "oracle", "bigquery", "snowflake", "redshift", "duckdb"]
@@ -311,6 +312,7 @@ class ToolEntry(_Section):
     )
     args: dict[str, Argument] = _optional("Shapes, by argument. A failure goes back to the model.", {})
     unknown: Unknown | None = _optional("What becomes of an undeclared argument.")
+    text_calls: TextCalls | None = _optional("Whether a call to this tool counts when it is written as text.")
     only: dict[str, Boundary] = _optional("Boundaries, by argument.", {})
     rules: list[Rule] = _optional("The strictest one that matches wins.", [])
     check: Function | None = _optional("`module:function`. Gets `(args, caller)`; raises ToolError to deny.")
@@ -411,6 +413,7 @@ class PolicyFile(_Section):
     rejection: Annotated[str, AfterValidator(_rejection)] | None = _optional(
         "The text of a final rejection, which may hold `{tool}` and `{reason}`."
     )
+    text_calls: TextCalls | None = _optional("Whether a call that is written as text counts; `on` when left out.")
     mcp: dict[str, Server] = _optional("MCP servers, by name.", {})
     tools: dict[str, ToolEntry] = _optional("Entries, by tool name or glob.", {})
     tests: list[Test] = _optional("Cases for `callmend check`.", [])

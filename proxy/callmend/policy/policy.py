@@ -28,6 +28,7 @@ class Policy:
     max_calls_rule: str = ""
     on_deny: Literal["explain", "stop"] = "explain"
     unknown: Literal["reask", "drop", "keep"] = "reask"
+    text_calls: Literal["on", "off"] = "on"
     unknown_is_set: bool = False
     output: Literal["check", "hold", "off"] = "check"
     rejection: str = ""

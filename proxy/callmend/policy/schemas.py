@@ -104,8 +104,9 @@ def without(schema: Json, paths: Iterable[ArgumentPath], *, declarations: bool) 
     schema = copied(schema)
     for path in paths:
         for part in _parts_to_edit(schema, path.steps[:-1]):
-            if _required(part):
-                part["required"] = [name for name in part["required"] if name != path.name]
+            for holder in part, _properties(part):  # a faulty schema has `required` among its properties
+                if _required(holder):
+                    holder["required"] = [name for name in holder["required"] if name != path.name]
             if declarations:
                 _properties(part).pop(path.name, None)
     return schema

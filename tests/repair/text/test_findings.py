@@ -3,8 +3,10 @@
 import pytest
 
 from callmend.core.calls import Shaping, Tool
+from callmend.policy.judging.rulebook import Rulebook
 from callmend.repair.text import Scanner
 from callmend.repair.toolbox import Toolbox
+from tests.support.policy import load
 from tests.support.text_calls import TOOLBOX, is_doubtful, outcome
 
 CALL = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
@@ -97,3 +99,16 @@ def test_a_tool_whose_text_calls_are_off_keeps_the_reply_as_text():
         assert (shown + rest, len(calls)) == ("" if count else text, count)
     assert toolbox.reads_text
     assert not Toolbox([off]).reads_text
+
+
+@pytest.mark.parametrize(
+    ("policy", "counts"),
+    [
+        ("text_calls: off", {"weather": False, "wipe": False}),
+        ("tools: {wi*: {text_calls: off}}", {"weather": True, "wipe": False}),
+        ("text_calls: off\ntools: {weather: {text_calls: on}}", {"weather": True, "wipe": False}),
+    ],
+)
+def test_a_policy_turns_text_calls_off(tmp_path, policy, counts):
+    toolbox = Rulebook(load(tmp_path, policy), [Tool("weather"), Tool("wipe")]).toolbox
+    assert {name: tool.shaping.text_calls for name, tool in toolbox.tools.items()} == counts

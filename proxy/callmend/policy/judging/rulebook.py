@@ -26,7 +26,7 @@ class Rulebook:
         self.policy = policy
         tools = [*tools, *_offers(policy, {tool.name for tool in tools})]
         self.offered: Mapping[str, Tool] = {tool.name: _as_offered(policy, tool) for tool in tools}
-        ruled = policy.clauses or policy.default != "allow" or policy.unknown != "reask"
+        ruled = policy.clauses or policy.default != "allow" or policy.unknown != "reask" or policy.text_calls == "off"
         tool_policies = [ToolPolicy(policy, tool) for tool in tools] if ruled else []
         self.toolbox = Toolbox([each.checked() for each in tool_policies] or tools)
         self.shown = tuple([each.shown() for each in tool_policies] or tools)

@@ -39,6 +39,7 @@ class ToolPolicy:
         self.clauses = policy.applying(tool.name)
         self.listed = bool(self.clauses and policy.matching(tool.name))  # a bare name does not lift the default
         self.unknown = next((c.entry.unknown for c in self.clauses if c.entry.unknown), policy.unknown)
+        self._text_calls = next((c.entry.text_calls for c in self.clauses if c.entry.text_calls), policy.text_calls)
         self._own = policy.own.get(tool.name)
         self._registered = policy.registered_schemas(tool.name, self.clauses)
 
@@ -211,6 +212,7 @@ class ToolPolicy:
             aliases={alias: key for key, argument in top_level for alias in argument.aliases},
             split={key: argument.split for key, argument in top_level if argument.split},
             unknown=self.unknown,
+            text_calls=self._text_calls == "on",
             injected=frozenset(map(str, self.hidden)),
             nested=self._nested_repairs(),
         )

@@ -22,7 +22,18 @@ from callmend.policy.references import files_of
 from callmend.policy.yamlfile import Document
 from callmend.schema import SchemaError
 
-_SETTINGS = ("default", "attempts", "steps", "check_timeout", "max_calls", "on_deny", "unknown", "output", "rejection")
+_SETTINGS = (
+    "default",
+    "attempts",
+    "steps",
+    "check_timeout",
+    "max_calls",
+    "on_deny",
+    "unknown",
+    "text_calls",
+    "output",
+    "rejection",
+)
 
 File = tuple[Document, PolicyFile]
 
