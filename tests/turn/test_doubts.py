@@ -3,8 +3,9 @@
 import pytest
 
 from callmend.turn.doubts import QUESTION, is_yes
-from tests.support.application import Application, tool
+from tests.support.application import Application, Route, tool
 from tests.support.model import GAVE_UP, error
+from tests.support.proxy import Proxy
 from tests.support.replies import Says, calls
 
 TOOLS = [tool("book", ["room"], room="string")]
@@ -61,3 +62,20 @@ def test_a_meant_call_is_still_checked(proxy, model, route):
 )
 def test_only_the_first_word_counts(answer, meant):
     assert is_yes(answer) == meant
+
+
+def test_a_correction_in_tags_is_put_to_the_question(proxy, model, route):
+    corrected = "Let me fix that:\n<function=book><parameter=room>12</parameter></function>"
+    model.play(calls("book", {"floor": "12"}), Says(corrected), Says("yes"))
+    assert Application(proxy.url, route, TOOLS).say().calls == [BOOKED]
+
+
+def test_with_text_calls_off_nothing_is_taken_or_asked(tmp_path, model):
+    with Proxy(tmp_path, model.url, policy="default: allow\ntext_calls: off") as proxy:
+        app = Application(proxy.url, Route("chat", True), TOOLS)
+        for text in CALL, SHOWN:
+            model.play(Says(text))
+            seen = app.say()
+            assert (seen.text, seen.calls, len(model.requests)) == (text, [], 1)
+        model.play(calls("book", {"floor": "12"}), Says(CALL))
+        assert app.say().calls == []

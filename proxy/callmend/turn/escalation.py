@@ -50,8 +50,8 @@ class Escalation:
     # What the reply is taken for.
 
     async def settle_doubts(self, reply: Reply) -> Reply:
-        """A call among talk about an error needs no side question: `read` takes it only if it is the correction."""
-        if reply.doubtful and self.answers_failure:
+        """A corrected call among talk about an error needs no side question, where `read` will find it."""
+        if reply.doubtful and self.answers_failure and await asyncio.to_thread(self._call_in, reply.written):
             return self._conversation.keep_as_text()
         return await doubts.settle(reply, self._conversation)
 

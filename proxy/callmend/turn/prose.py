@@ -81,6 +81,6 @@ def _as_call(written: str, failed_name: str, toolbox: Toolbox) -> Call:
 
 def _valid(call: Call, toolbox: Toolbox) -> Verdict | None:
     verdict, *others = toolbox.check(call)
-    if others or verdict.problems:
+    if others or verdict.problems or not (verdict.tool and verdict.tool.shaping.text_calls):
         return None
     return verdict
