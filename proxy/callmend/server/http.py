@@ -80,6 +80,7 @@ class Client:
     def stop_watching(self) -> None:
         if self._watcher:
             self._watcher.cancel()
+            self._watcher = None  # it refers to the whole request, which would otherwise stay until a collection
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status
