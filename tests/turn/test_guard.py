@@ -149,6 +149,21 @@ def test_the_default_passes_even_behind_a_reference():
     assert not fills("Shuffle the deck.", 54, schema)
 
 
+@pytest.mark.parametrize(
+    ("description", "value", "passes"),
+    [
+        ("The page's size. Default is 2.5.", 2.5, True),
+        ("The page's size. Default is 2.5.", 2, False),
+        ("The city (defaults to 'New York' if unknown).", "New York", True),
+        ("Whether to sort (default: False)", False, True),
+        ("The city, such as Oslo.", "Oslo", False),
+        ("At most 12.", 12, False),
+    ],
+)
+def test_a_description_gives_a_default_and_no_other_value(description, value, passes):
+    assert fills("Go on.", value, {"description": description}) is passes
+
+
 def test_the_failed_call_is_a_source_even_when_it_cannot_be_read():
     assert not doubts("Do it.", {"cmd": "ls -la"}, {"command": "ls -la"}, ["command"], command=STRING)
     assert not doubts("Do it.", '{"command": "echo \\"hi\\"", ][', {"command": 'echo "hi"'}, command=STRING)

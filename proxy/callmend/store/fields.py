@@ -49,6 +49,7 @@ ADDED_IN_FORMAT_2: JsonObject = {
     "model_version": "",
     "response_id": "",
     "trace_id": "",
+    "form": "",
     "retried": False,
     "approval_id": "",
     "answered": 0.0,

@@ -21,6 +21,11 @@ from callmend.turn.mentions import Mentions
 
 _SWITCH_WORDS = {True: ("true", "yes", "on", "enable", "enabled"), False: ("false", "off", "disable", "disabled")}
 _SWITCH_NAMES = ("on", "enabled", "enable", "active", "state", "power", "value")
+_STATED_DEFAULT = re.compile(
+    r"""\bdefaults?(?: value)?(?: is| to|:) """
+    r"""(?:(['"`])(?P<quoted>.{1,100}?)\1|(?P<bare>.{1,100}?)(?:[.,;)]+(?: |$)|$))""",
+    re.IGNORECASE,
+)
 _FIXED_PREFIX = re.compile(r"\^([^\W\d_]+[-_]?|#)(?![*?{])")
 
 
@@ -64,7 +69,7 @@ class Guard:
         """The paths of the arguments that only the user can settle. `pressed` is a valid call, not yet ruled on."""
         assert pressed.tool is not None
         node = compile_contract((pressed.tool.schema, *pressed.tool.shaping.schemas)).node
-        leaves = list(_leaves(pressed.arguments, node))
+        leaves = [_with_stated_default(leaf, pressed.tool.schema) for leaf in _leaves(pressed.arguments, node)]
         earlier = [list(_leaves(failed.arguments)) for failed in self._failed if failed.name == pressed.name]
         written = [_written_leaves(failed) or [] for failed in self._failed if failed.name == pressed.name]
         kept = {leaf.identity for call in earlier + written for leaf in call}
@@ -174,6 +179,21 @@ def _leaves(value: Json, node: Node | None = None, place: _Leaf = _ROOT) -> Iter
             if not any(key in shape.declared for shape in shapes):
                 inner = replace(inner, free_keys=(*place.free_keys, key))
             yield from _leaves(item, shapes[0].member(key) if shapes else None, inner)
+
+
+def _with_stated_default(leaf: _Leaf, schema: Json) -> _Leaf:
+    """Many schemas give a default only in the argument's description, as in "Default is 10"."""
+    for key in leaf.path:
+        match schema:
+            case {"properties": dict(properties)}:
+                schema = properties.get(key)
+            case _:
+                return leaf
+    description = schema.get("description") if isinstance(schema, dict) else None
+    stated = _STATED_DEFAULT.search(description) if isinstance(description, str) else None
+    if stated and (stated["quoted"] or stated["bare"]).casefold() == as_text(leaf.value).casefold():
+        return replace(leaf, is_default=True)
+    return leaf
 
 
 def _needs_no_source(leaf: _Leaf) -> bool:
