@@ -25,6 +25,7 @@ SECTIONS = {
     "Rule": "`rules[]`",
     "Rate": "`limit`",
     "Execute": "`execute`",
+    "ResultEntry": "`result`",
     "Server": "`mcp.NAME`",
     "Test": "`tests[]`",
     "TestCall": "`tests[].call`",

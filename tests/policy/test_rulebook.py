@@ -170,7 +170,7 @@ def test_a_rule_that_cannot_be_evaluated_denies(tmp_path, when, arguments, reaso
 
 def test_an_absent_argument_is_named(tmp_path):
     verdict = judge(load(tmp_path, "tools: {t: {rules: [{when: args.amount > 5, action: deny}]}}"), "t", {})
-    assert verdict.message == 'A rule of the policy cannot be evaluated: it reads "amount", which is absent.'
+    assert verdict.message == 'The rule `args.amount > 5` cannot be evaluated: it reads "amount", which is absent.'
 
 
 @pytest.mark.parametrize(

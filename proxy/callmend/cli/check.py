@@ -1,4 +1,4 @@
-"""`callmend check`: loads a policy and runs its tests."""
+"""`callmend check`: loads a policy and runs its tests, or loads a config file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,16 +11,45 @@ from callmend.cli.progress import count
 
 def check(
     paths: Annotated[
-        list[Path], typer.Argument(parser=policy_source, help="Policies: each a file, a folder or a ready one's name.")
+        list[Path],
+        typer.Argument(parser=policy_source, help="Each a policy's file, folder or ready name, or a config file."),
     ],
+    library: Annotated[bool, typer.Option("--library", help="The policies are for a Registry, not the proxy.")] = False,
 ) -> None:
-    """Load each policy and run its tests. Exits 1 on any fault."""
-    passed = [_passes(source) for source in paths]
+    """Load each policy and run its tests, or load a config file. Exits 1 on any fault."""
+    passed = [_config_loads(source) if _is_config(source) else _passes(source, library) for source in paths]
     if not all(passed):
         raise typer.Exit(1)
 
 
-def _passes(source: Path) -> bool:
+def _is_config(source: Path) -> bool:
+    """Goes by the keys at the top, so that a file with a misspelt one is still checked as what it is."""
+    from callmend.policy.format import PolicyFile
+    from callmend.policy.yamlfile import Document
+
+    value = Document(source).value if source.is_file() else None
+    if not isinstance(value, dict) or value.keys() <= PolicyFile.model_fields.keys():
+        return False
+    from callmend.server.config import Config
+
+    return len(value.keys() & Config.model_fields.keys()) > len(value.keys() & PolicyFile.model_fields.keys())
+
+
+def _config_loads(source: Path) -> bool:
+    from callmend.policy import PolicyError
+    from callmend.server.config import Options
+
+    try:
+        config = Options(config=source).load()
+    except PolicyError as error:
+        typer.echo(f"{error}\n{count(len(error.mistakes), 'mistake')}; the config does not load", err=True)
+        return False
+    upstreams = count(len(config.upstreams), "upstream")
+    typer.echo(f"{source}: ok, a config with {upstreams} and {count(len(config.callers), 'caller')}")
+    return True
+
+
+def _passes(source: Path, library: bool) -> bool:
     from callmend.observe.terminal import printable
     from callmend.policy import PolicyError
     from callmend.policy.judging.dry_run import failures
@@ -29,7 +58,7 @@ def _passes(source: Path) -> bool:
     from callmend.policy.loading.metaschema import against_metaschemas
 
     try:
-        policy = load_policy(source)
+        policy = load_policy(source, for_library=library)
     except PolicyError as error:
         typer.echo(f"{error}\n{count(len(error.mistakes), 'mistake')}; the policy does not load", err=True)
         return False

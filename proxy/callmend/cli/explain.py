@@ -132,7 +132,8 @@ def _steps(verdict: "Verdict", policy: "Policy") -> Iterator[tuple[str, str]]:
     for clause in policy.applying(verdict.name):
         yield "entry", f"{clause.pattern} at {clause.where()}"
     for limit in verdict.limits:
-        yield "limit", f"{limit.count} in {limit.seconds} seconds, per {limit.per} (not counted here)"
+        claim = f"{limit.amount} of " if limit.summed else ""
+        yield "limit", f"{claim}{limit.count} in {limit.seconds} seconds, per {limit.per} (not counted here)"
     if verdict.shadow:
         yield "shadow", verdict.shadow
     yield "verdict", outcome(verdict)

@@ -58,6 +58,7 @@ class CallOutcome:
     decision: Decision | None = None
     repeat: bool = False  # it did not run, and has the result of the same call before it
     over_shadow_limit: bool = False
+    rule: str = ""  # the limit that it would pass, as `file:line`
 
     @property
     def passed(self) -> bool:

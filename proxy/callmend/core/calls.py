@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 from callmend.jsontext import Json, JsonObject
@@ -94,13 +95,34 @@ class Caller:
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """At most `count` passed calls in any `seconds`. Calls with the same `name` share it."""
+    """One call's claim on a limit of `count` in any `seconds`. Calls with the same `name` and owner share it."""
 
     name: str
-    count: int
+    count: int | Decimal
     seconds: int
-    per: Literal["user", "caller"] = "user"
+    per: str = "user"  # or "caller", or an attribute such as "caller.tenant"
     shadow: bool = False
+    group: str = ""  # the value of that attribute
+    summed: str = ""  # the expression whose values add up; empty where calls are counted
+    amount: Decimal = Decimal(1)
+    rule: str = field(default="", compare=False)  # as `file:line`
+
+    def owner(self, caller: Caller) -> tuple[str | None, ...]:
+        """Whose calls are counted together. Two callers may share a tenant, but each has its own users."""
+        if self.per in ("user", "caller.user"):
+            return caller.name, caller.user
+        if self.per == "caller":
+            return (caller.name,)
+        return "attribute", self.per, self.group
+
+
+@dataclass(frozen=True, slots=True)
+class ResultRules:
+    """What a policy does to a tool's result before anyone sees it."""
+
+    mask: tuple[str, ...] = ()  # paths
+    checks: tuple[Callable[..., Any], ...] = ()
+    timeout: float = 10.0  # of each check
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +138,7 @@ class Execution:
     timeout: float = 30.0
     max_result: int = 100_000  # bytes of JSON
     identity: str = "unnamed"  # the same wherever a policy names the same function, URL or MCP server
+    result: ResultRules | None = None
 
 
 def offered_name(name: str) -> str:

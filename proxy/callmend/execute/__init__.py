@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from callmend.core.calls import Caller, Execution, McpServer, Result, Tool
 from callmend.core.functions import Functions, Unavailable
 from callmend.execute.results import Scrub, log, raised, returned
+from callmend.execute.screening import screened
 from callmend.jsontext import JsonObject
 from callmend.schema.signature import invoke
 
@@ -49,7 +50,8 @@ class Executor:
             value = await self._call(name, execution, arguments, caller, key, scrub)
         except Exception as error:
             return raised(name, error, write=write, scrub=scrub)
-        return returned(name, value, write=write, cap=execution.max_result, scrub=scrub)
+        result = returned(name, value, write=write, cap=execution.max_result, scrub=scrub)
+        return await screened(name, result, execution.result, caller, write=write)
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in [*self._servers.values(), *self._retiring.values()]))

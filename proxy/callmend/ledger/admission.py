@@ -135,7 +135,7 @@ class Admission:
 
     async def _over_limit(self, standing: Standing, full: Place) -> list[CallOutcome] | None:
         failures: list[CallOutcome | None] = [None] * len(standing.tickets)
-        failures[full.index] = rejected("limit", wording.over_limit(full.limit))
+        failures[full.index] = replace(rejected("limit", wording.over_limit(full.limit)), rule=full.limit.rule)
         standing.start_over()
         return await self.refuse(standing, failures)
 

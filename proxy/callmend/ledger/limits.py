@@ -27,5 +27,5 @@ def places(caller: Caller, tickets: Sequence[Ticket], verdicts: Sequence[Verdict
 
 
 def _take(caller: Caller, limit: Limit) -> Take:
-    owner = digest(caller.name, caller.user) if limit.per == "user" else digest(caller.name)
-    return Take(f"limit:{owner}:{digest(limit.name, limit.seconds)}", limit.count, limit.seconds)
+    key = f"limit:{digest(*limit.owner(caller))}:{digest(limit.name, limit.seconds)}"
+    return Take(key, limit.count, limit.seconds, limit.amount)

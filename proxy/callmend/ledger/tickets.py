@@ -139,6 +139,7 @@ def audit_entry(judged: AuditEntry, outcome: CallOutcome, verdict: Verdict | Non
         entry.shadow = judged.shadow or "deny limit"
     if outcome.reason == "limit":
         entry.action = "deny"
+        entry.rule = outcome.rule
     if outcome.approval_id:
         entry.approval_id = outcome.approval_id
         entry.approval = "pending"

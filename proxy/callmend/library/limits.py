@@ -2,11 +2,28 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from fractions import Fraction
 
 from callmend.core.calls import Caller, Limit
 
-_Key = tuple[Limit, str, str | None]
+
+class _Window:
+    """What one owner has taken of one limit in its last period."""
+
+    def __init__(self, seconds: int) -> None:
+        self.seconds = seconds
+        self.total = Fraction(0)
+        self.taken: deque[tuple[float, Fraction]] = deque()
+
+    def move_to(self, now: float) -> None:
+        while self.taken and self.taken[0][0] <= now - self.seconds:
+            self.total -= self.taken.popleft()[1]
+
+    def add(self, amount: Fraction, now: float) -> None:
+        if amount:
+            self.taken.append((now, amount))
+            self.total += amount
 
 
 class Limits:
@@ -14,25 +31,30 @@ class Limits:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._passed: dict[_Key, deque[float]] = {}
+        self._passed: dict[Hashable, _Window] = {}
         self._sweep_at = 0
 
     def take(self, limits: Sequence[Limit], caller: Caller, now: float) -> Limit | None:
-        """Counts a call against all of `limits`, or against none and returns the one that is used up."""
-        keys = {(limit, caller.name, caller.user if limit.per == "user" else None) for limit in limits}
+        """Counts a call against all of `limits`, or against none and returns the one that it would pass."""
         with self._lock:
-            for key in keys:
-                limit, times = key[0], self._passed.get(key, ())
-                full = len(times) >= limit.count and not (times and times[0] <= now - limit.seconds)
-                if full and not limit.shadow:
-                    return limit
-            for key in keys:
-                self._passed.setdefault(key, deque(maxlen=key[0].count)).append(now)
             if len(self._passed) > self._sweep_at:
                 self._sweep(now)
+            with_room = {}
+            for limit in limits:
+                window = self._passed.setdefault((limit.name, limit.owner(caller)), _Window(limit.seconds))
+                window.move_to(now)
+                amount = Fraction(limit.amount)
+                if window.total + amount <= Fraction(limit.count):
+                    with_room[window] = amount
+                elif not limit.shadow:
+                    return limit
+            for window, amount in with_room.items():
+                window.add(amount, now)
         return None
 
     def _sweep(self, now: float) -> None:
-        """Forgets the users whose windows have passed."""
-        self._passed = {key: times for key, times in self._passed.items() if times and times[-1] > now - key[0].seconds}
+        """Forgets the owners whose windows have passed."""
+        for window in self._passed.values():
+            window.move_to(now)
+        self._passed = {key: window for key, window in self._passed.items() if window.taken}
         self._sweep_at = 2 * len(self._passed)

@@ -17,6 +17,7 @@ from callmend.core.calls import Call, Caller, Execution, Problem, Result, Tool, 
 from callmend.core.functions import Functions
 from callmend.execute import Executor
 from callmend.execute.results import Scrub, log_fault, raised, returned
+from callmend.execute.screening import screened
 from callmend.jsontext import Json, JsonObject
 from callmend.library.limits import Limits
 from callmend.library.waiting import wait
@@ -56,17 +57,17 @@ class Approval:
 
 
 class Registry:
-    """A set of tools. `policy` is a YAML file or folder; `approve` returns True to let a held call run."""
+    """A set of tools. `policy` is a YAML file, a folder or a mapping. `approve` returns True to let a call run."""
 
     def __init__(
         self,
-        policy: str | os.PathLike[str] | Policy | None = None,
+        policy: str | os.PathLike[str] | Mapping[str, Any] | Policy | None = None,
         approve: Callable[[Approval], bool | Awaitable[bool]] | None = None,
     ) -> None:
-        if isinstance(policy, str | os.PathLike):
+        if isinstance(policy, str | os.PathLike | Mapping):
             from callmend.policy.loading.load import load_policy
 
-            policy = load_policy(Path(policy))
+            policy = load_policy(policy if isinstance(policy, Mapping) else Path(policy), for_library=True)
         self._policy = policy or Policy()
         self._approve = approve
         self._tools: dict[str, tuple[Tool, Function]] = {}
@@ -187,7 +188,10 @@ class Registry:
             value = await run(name, lambda: invoke(self._tools[name][1], arguments, caller))
         except (Exception, SystemExit) as error:
             return raised(name, error, write=write, scrub=_scrub(verdict))
-        return returned(name, value, write=write, scrub=_scrub(verdict))
+        result = returned(name, value, write=write, scrub=_scrub(verdict))
+        rules = self._rulebook().result_rules(name)
+        run_check = _awaitable_check_in_place if run is _in_place else None
+        return await screened(name, result, rules, caller, write=write, run_check=run_check)
 
     async def _execute(self, verdict: Verdict, execution: Execution, caller: Caller) -> Result:
         """Runs a tool that the policy offers. A registry is never closed, so it keeps no server running."""
@@ -220,6 +224,10 @@ def _declaring(tool: Tool, function: Function, policy: Policy) -> Tool:
 
 def _check_in_place(function: Callable[..., Any], *arguments: Json) -> Any:
     return wait(function(*arguments))
+
+
+async def _awaitable_check_in_place(function: Callable[..., Any], *arguments: Json) -> Any:
+    return _check_in_place(function, *arguments)
 
 
 async def _in_place(name: str, work: Callable[[], Any]) -> Any:

@@ -9,6 +9,7 @@ from callmend.policy.names import fold
 from callmend.policy.paths import parse
 
 if TYPE_CHECKING:
+    from callmend.policy.expressions import Expression
     from callmend.policy.format import ToolEntry
     from callmend.policy.yamlfile import Document, Place
 
@@ -27,19 +28,28 @@ class Clause:
 
     def where(self, *steps: str | int) -> str:
         if steps not in self._lines:
-            self._lines[steps] = f"{self.file}:{self.document.line(self.place(*steps))}"
+            self._lines[steps] = f"{self.file}:{self.document.position(self.place(*steps))}"
         return self._lines[steps]
 
     def arguments(self) -> Iterator[tuple[str, "Place"]]:
         """Each argument of the model's that the entry names, and where."""
         yield from ((name, ("args", name)) for name in self.entry.args)
         yield from ((name, ("only", name)) for name in self.entry.only)
-        for index, rule in enumerate(self.entry.rules):
-            yield from ((name, ("rules", index, "when")) for name in sorted(rule.when.reads))
+        for expression, place in self._expressions():
+            yield from ((name, place) for name in sorted(expression.reads))
+            if len(expression.argument) > 1:
+                yield ".".join(expression.argument), place
 
     def reads(self) -> set[str]:
         """The arguments that the entry's expressions read."""
-        return {name for rule in self.entry.rules for name in rule.when.reads}
+        return {name for expression, _ in self._expressions() for name in expression.reads}
+
+    def _expressions(self) -> Iterator[tuple["Expression", "Place"]]:
+        for index, rule in enumerate(self.entry.rules):
+            yield rule.when, ("rules", index, "when")
+        for index, limit in enumerate(self.entry.limit):
+            if limit.sum:
+                yield limit.sum, ("limit", index, "sum")
 
     def settings(self) -> Iterator[tuple[tuple[str, ...], object, "Place"]]:
         """What a tool can have only one of, however many entries match it: a key, its value and where it is."""

@@ -13,6 +13,7 @@ from callmend.policy import cel_tree
 from callmend.policy.cel_tree import Node
 from callmend.policy.mistakes import Unevaluable, likely
 from callmend.policy.names import fold
+from callmend.schema.values import clip
 
 _MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
 _VARIABLES = {"args": _MAP, "caller": _MAP, "model": cel.Type.STRING}
@@ -31,6 +32,7 @@ class Expression:
 
     def __init__(self, source: str) -> None:
         self.source = source
+        self.quoted = clip(" ".join(source.split()), 300)  # as a message shows it
         self._program = _compile(source)
         tree = cel_tree.read(self._program.serialize())
         nodes = list(tree.walk())
@@ -53,6 +55,10 @@ class Expression:
     @property
     def is_condition(self) -> bool:
         return self._program.return_type() in (cel.Type.BOOL, cel.Type.DYN)
+
+    @property
+    def may_be_amount(self) -> bool:
+        return self._program.return_type() not in (cel.Type.BOOL, cel.Type.NULL)
 
     def value(self, arguments: JsonObject, caller: Mapping[str, Json], model: str) -> Json:
         """Raises Unevaluable."""

@@ -1,8 +1,10 @@
 """The policy file's format. Validating it also compiles its expressions and finds its Python functions."""
 
 import re
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from difflib import get_close_matches
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -21,9 +23,10 @@ from pydantic import (
 
 from callmend.core.calls import Execution
 from callmend.jsontext import Json, JsonObject
-from callmend.policy import places, references
+from callmend.policy import places, references, tenants
 from callmend.policy.boundaries import hosts, paths
 from callmend.policy.expressions import Expression
+from callmend.policy.paths import is_path
 from callmend.policy.shell.concern import Effect
 from callmend.policy.shell.format import Program
 
@@ -43,11 +46,33 @@ def seconds(value: Json) -> float:
     return float(found[1]) * _SECONDS[unit if unit == "ms" else unit[0]]
 
 
-def _rate(value: Json) -> tuple[int, int]:
-    found = re.fullmatch(rf"(\d+) ?/ ?(\d*) ?(?!ms)({_UNITS})", str(value).lower())
-    if not found or not int(found[1]) or not int(found[2] or 1):
+def _rate(value: Json) -> tuple[int | Decimal, int]:
+    found = re.fullmatch(rf"(\d{{1,30}}(?:\.\d{{1,30}})?) ?/ ?(\d*) ?(?!ms)({_UNITS})", str(value).lower())
+    if not found or not Decimal(found[1]) or not int(found[2] or 1):
         raise ValueError("not a rate\nwrite it like 10/hour, 100/day or 5/30s")
-    return int(found[1]), int(seconds((found[2] or "1") + found[3]))
+    most = Decimal(found[1]) if "." in found[1] else int(found[1])
+    return most, int(seconds((found[2] or "1") + found[3]))
+
+
+def _per(value: str) -> str:
+    if value not in ("user", "caller") and not re.fullmatch(tenants.ATTRIBUTE, value):
+        fix = "write user, caller, or an attribute such as caller.tenant"
+        if close := get_close_matches(value, ("user", "caller"), n=1, cutoff=0.8):
+            fix = f'did you mean "{close[0]}"?'
+        raise ValueError(f'unknown value "{value}"\n{fix}')
+    return value
+
+
+def _sum(value: Json) -> Expression:
+    expression = Expression(_text(value))
+    if not expression.may_be_amount:
+        raise ValueError("the expression is no number\nwrite it like args.amount")
+    return expression
+
+
+def _limits(value: Json) -> Json:
+    limits = value if isinstance(value, list) else [value]
+    return [limit if isinstance(limit, dict) else {"rate": limit} for limit in limits]
 
 
 def _text(value: Json) -> str:
@@ -71,13 +96,17 @@ def _identity(value: Json) -> Expression:
 
 
 def _function(value: Json, info: ValidationInfo) -> Callable[..., Any]:
+    if callable(value):  # in a policy that is given as a mapping
+        function: Callable[..., Any] = value
+        return function
     assert info.context is not None
     return references.find(_text(value), info.context.path.parent)
 
 
 def _host(pattern: str) -> str:
+    sample = tenants.with_sample(pattern)
     try:
-        hosts.read_pattern(pattern)
+        hosts.read_pattern(sample)
     except ValueError:
         raise ValueError(f'"{pattern}" is not a host\nwrite example.com, "*.example.com" or 10.0.0.0/8') from None
     return pattern
@@ -90,6 +119,12 @@ def _url(url: str) -> str:
     if "@" in parts.netloc:
         raise ValueError("a policy holds no secret\nsend credentials with headers_env")
     return url
+
+
+def _version(value: Json) -> Json:
+    if value == "1":
+        raise ValueError("expected the number 1, and this is text\nremove the quotes: version: 1")
+    return value
 
 
 def _variable(name: str) -> str:
@@ -192,6 +227,8 @@ class Effects(_Section):
     def _consistent(self) -> Self:
         if not all(part.within for part in (self.reads, self.writes, self.removes) if part):
             raise ValueError("reads, writes and removes each take a within boundary")
+        if any(part.depends_on_caller for part in (self.reads, self.writes, self.removes) if part):
+            raise ValueError("${caller.…} does not go with effects")
         if not self.writes.base:
             raise ValueError("writes needs a base\ngive the project's folder, in which commands start")
         return self
@@ -229,7 +266,7 @@ class Boundary(_Section):
     @field_validator("within", "base", "excepted")
     @classmethod
     def _with_places(cls, value: str | list[str], info: ValidationInfo) -> str | list[str]:
-        policy_file = getattr(info.context, "path", None)
+        policy_file = getattr(info.context, "file", None)
         if isinstance(value, str):
             return places.fill(value, policy_file)
         return [places.fill(text, policy_file, is_glob=info.field_name == "excepted") for text in value]
@@ -238,6 +275,16 @@ class Boundary(_Section):
     def sources(self) -> list[str]:
         """Empty unless this is a rule on where the value came from."""
         return self.origin or self.links_from or self.after
+
+    @cached_property
+    def depends_on_caller(self) -> bool:
+        return any(map(tenants.has_placeholder, [*self.within, *self.hosts, *self.excepted, self.base or ""]))
+
+    def for_caller(self, caller: Mapping[str, Json]) -> Self:
+        """This boundary with each `${caller.NAME}` filled in. Raises tenants.Unusable."""
+        fill = partial(tenants.fill, caller=caller, is_path=bool(self.within))
+        filled = {name: list(map(fill, getattr(self, name))) for name in ("within", "hosts", "excepted")}
+        return self.model_copy(update=filled | {"base": self.base and fill(self.base)})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -248,15 +295,20 @@ class Boundary(_Section):
             raise ValueError("except does not go with effects\nput it under reads, writes or removes")
         if (self.base and not self.within) or (self.dialect and not self.statements):
             raise ValueError("base goes with within, and dialect with statements")
-        if self.base and not paths.is_absolute(self.base):
+        if any(map(tenants.has_placeholder, self.programs)):
+            raise ValueError("${caller.…} goes only in within, base, except and hosts")
+        base = self.base and tenants.with_sample(self.base)
+        if base and not paths.is_absolute(base):
             raise ValueError("base is not an absolute path\ngive the whole path, as on the client's machine")
         for root in self.within:
-            if not paths.inside(root, [root], [], self.base):
+            sample = tenants.with_sample(root)
+            if not paths.inside(sample, [sample], [], base):
                 raise ValueError(f'"{root}" is not a plain absolute path\ngive the whole path, without ~ or variables')
         for pattern in self.excepted:
+            sample = tenants.with_sample(pattern)
             if self.hosts:
                 _host(pattern)
-            elif self.within and (pattern.startswith(("~", "$")) or ".." in pattern.split("/")):
+            elif self.within and (sample.startswith(("~", "$")) or ".." in sample.split("/")):
                 raise ValueError(f'"{pattern}" would match no path\nwrite it without ~, variables or ..')
         return self
 
@@ -273,12 +325,41 @@ class Rule(_Section):
 
 
 class Rate(_Section):
-    """How many calls may pass."""
+    """How many calls may pass, or how much they may add up to."""
 
-    rate: Annotated[tuple[int, int], PlainValidator(_rate), _STRING] = Field(
+    rate: Annotated[tuple[int | Decimal, int], PlainValidator(_rate), _STRING] = Field(
         description="Such as `10/hour` or `5/30s`."
     )
-    per: Literal["user", "caller"] = _optional("Whose calls are counted together.", "user")
+    per: Annotated[str, AfterValidator(_per)] = _optional(
+        "Whose calls are counted together: `user`, `caller`, or an attribute such as `caller.tenant`.", "user"
+    )
+    sum: Annotated[Expression, PlainValidator(_sum), _STRING] | None = _optional(
+        "A CEL expression, such as `args.amount`, to add up in place of counting calls."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.sum and isinstance(self.rate[0], Decimal):
+            raise ValueError("a number of calls has no fraction\nadd sum: args.amount, or use a longer period")
+        return self
+
+
+class ResultEntry(_Section):
+    """What is done to an executed tool's result before the model, the record or memory gets it."""
+
+    mask: Texts = _optional("Paths within the result, such as `customer.ssn` or `[].email`, to hide.", [])
+    check: Function | None = _optional(
+        "`module:function`. Gets `(result)` or `(result, caller)`; returns the result to use or raises ToolError."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.mask and not self.check:
+            raise ValueError("needs mask or check")
+        for text in self.mask:
+            if not is_path(text) or "*" in text or text.startswith("$"):
+                raise ValueError(f'"{text}" is no path\nwrite it like customer.ssn, rows[].email or [].email')
+        return self
 
 
 class Execute(_Section):
@@ -316,14 +397,14 @@ class ToolEntry(_Section):
     only: dict[str, Boundary] = _optional("Boundaries, by argument.", {})
     rules: list[Rule] = _optional("The strictest one that matches wins.", [])
     check: Function | None = _optional("`module:function`. Gets `(args, caller)`; raises ToolError to deny.")
-    limit: Annotated[
-        Rate | None,
-        BeforeValidator(lambda v: v if isinstance(v, dict) else {"rate": v}, json_schema_input_type=Rate | str),
-    ] = _optional("A rate such as `10/hour`, per user; or `{rate, per}`.")
+    limit: Annotated[list[Rate], BeforeValidator(_limits, json_schema_input_type=list[Rate | str] | Rate | str)] = (
+        _optional("A rate such as `10/hour`, per user; or `{rate, per, sum}`; or a list of them.", [])
+    )
     inject: dict[str, Annotated[Expression, PlainValidator(_identity), _STRING]] = _optional(
         "Arguments that are hidden from the model and set from a CEL expression over `caller`.", {}
     )
     execute: Execute | None = _optional("callmend runs the tool and gives the model its result.")
+    result: ResultEntry | None = _optional("Masks and checks an executed tool's result.")
     offer: bool | None = _optional("Adds the tool to requests that lack it.")
     shadow: bool = _optional("Records this entry's verdicts without enforcing them.", False)
 
@@ -399,7 +480,7 @@ class PolicyFile(_Section):
 
     model_config = ConfigDict(title="callmend policy")
 
-    version: Literal[1] = _optional("The version of this format.", 1)
+    version: Annotated[Literal[1], BeforeValidator(_version)] = _optional("The version of this format.", 1)
     default: Action | None = _optional("The verdict for tools with no entry. Required, in one file of a folder.")
     attempts: int | None = _optional("Re-asks for each request; 2 when left out.", ge=0)
     steps: int | None = _optional("Rounds of execution for each request; 8 when left out.", ge=1)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Final
 
-from callmend.jsontext import Json, JsonObject
+from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy.names import fold
 
 EACH: Final = None  # the step `[]`: every item of a list
@@ -112,10 +113,14 @@ class ArgumentPath:
         return [holder.get(self.name) for holder in self.holders(arguments)]
 
 
+def is_path(text: str) -> bool:
+    return bool(_PATH.fullmatch(text))
+
+
 @lru_cache(maxsize=4096)
 def parse(text: str) -> ArgumentPath:
     """Text that is no path, such as `filter[status]`, is the name of one argument."""
-    if not _PATH.fullmatch(text):
+    if not is_path(text):
         return ArgumentPath((text,))
     return ArgumentPath(tuple(EACH if step == "[]" else step for step in _STEP.findall(text)))
 
@@ -148,6 +153,8 @@ def masked_at(value: Json, steps: tuple[Step, ...], mask: str, taken: list[Json]
             if fold(key) == wanted:
                 copy[key] = masked_at(value[key], steps[1:], mask, taken)
         return copy
+    if steps and isinstance(value, str) and (inner := _decoded(value)) is not None:
+        return dumps(masked_at(inner, steps, mask, taken)).decode()
     if not steps:
         taken.append(value)
     elif not isinstance(value, str | dict):
@@ -161,6 +168,14 @@ def copied(value: Json) -> Json:
     if isinstance(value, list):
         return [copied(item) for item in value]
     return value
+
+
+def _decoded(text: str) -> Json:
+    """The object or list that `text` is the JSON of, or None."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := loads(text.encode()), dict | list):
+            return value
+    return None
 
 
 def _inside(slot: Slot, step: Step) -> list[Slot]:

@@ -38,6 +38,17 @@ def find(reference: str, folder: Path) -> Callable[..., Any]:
     return function
 
 
+def accepts(function: Callable[..., Any], count: int | None) -> bool:
+    """Whether it can be called with `count` values; or given None, whether it has a signature."""
+    try:
+        signature = inspect.signature(function)
+        return count is None or bool(signature.bind(*[None] * count))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not tell
+        return count is not None
+
+
 def takes(function: Callable[..., Any], name: str) -> bool:
     parameters = inspect.signature(function).parameters
     return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())

@@ -1,8 +1,10 @@
 """YAML files read as JSON values that remember their lines, so that every mistake has a place."""
 
+import json
 import math
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +27,7 @@ Place = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
 _TAG = "tag:yaml.org,2002:"
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOTALL)
 _EXPECTED = {"dict_type": "a mapping", "model_type": "a mapping", "list_type": "a list", "string_type": "text"}
 
 
@@ -37,8 +40,10 @@ class _Version12(VersionedResolver):
 class Document:
     """One file. Its mistakes are gathered, not raised, so that all of them can be reported together."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, mapping: Mapping[str, Any] | None = None) -> None:
+        """Given `mapping`, that stands in for the file, and `path` only names it."""
         self.path = path
+        self.file = path if mapping is None else None
         self.mistakes: list[Mistake] = []
         self.data: bytes | None = None  # as it was read
         self.value: Json = None
@@ -46,7 +51,13 @@ class Document:
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.Resolver = _Version12
         try:
+            if mapping is not None:
+                self.value = self._adopt(mapping, ())
+                return
             data = self.data = path.read_bytes()
+            if line := _comment_in_json(data):
+                self.mistakes.append(Mistake(str(path), line, "JSON has no comments", "remove it, or start it with #"))
+                return
             root = self._yaml.compose(data)
             if root is not None:
                 self.value = self._read(root, ())
@@ -70,7 +81,11 @@ class Document:
         self.mistakes.append(self.mistake(place, cause, fix))
 
     def line(self, place: Place) -> int:
-        return self._lines.get(self._found(place), 1)
+        return self._lines.get(self._found(place), 1 if self.file else 0)
+
+    def position(self, place: Place) -> str:
+        """The line, or in a mapping, which has none, the keys."""
+        return str(self.line(place) or spelled(self._found(place)))
 
     def validate(self, model: type[Model]) -> Model | None:
         """The file as a model, with its mistakes noted. What is at fault is left out, so the rest can be checked."""
@@ -115,6 +130,24 @@ class Document:
             if (*found, step) in self._lines:
                 found = (*found, step)
         return found
+
+    def _adopt(self, value: Any, place: Place) -> Json:
+        """A copy of a program's own value. It may hold functions where a file has `module:function`."""
+        if len(place) > MAX_NESTING or len(self._lines) > MAX_VALUES:
+            raise RecursionError
+        self._lines[place] = 0
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {key: self._adopt(item, (*place, key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._adopt(item, (*place, index)) for index, item in enumerate(value)]
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        if callable(value) and place[-1] in ("check", "python"):
+            return value
+        self.fault(place, "is not a JSON value")
+        return 0
 
     def _read(self, node: Node, place: Place) -> Json:
         if len(place) > MAX_NESTING or len(self._lines) > MAX_VALUES:
@@ -171,6 +204,22 @@ def read_model(path: Path, model: type[Model]) -> Model:
     if instance is None or document.mistakes:
         raise PolicyError(document.mistakes)
     return instance
+
+
+def _comment_in_json(data: bytes) -> int:
+    """The line of the first `//` or `/*` comment in what is otherwise JSON, or 0. YAML would take it for a value."""
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if not text.lstrip().startswith(("{", "[", "//", "/*")):
+        return 0
+    first = next((found for found in _STRING_OR_COMMENT.finditer(text) if found["comment"]), None)
+    if first is None:
+        return 0
+    bare = _STRING_OR_COMMENT.sub(lambda found: "" if found["comment"] else found[0], text)
+    try:
+        json.loads(re.sub(r",(?=\s*[\]}])", "", bare))
+    except ValueError:
+        return 0
+    return text.count("\n", 0, first.start()) + 1
 
 
 def _whole(text: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import urlsplit
 
@@ -25,7 +25,7 @@ def inside(url: str, allowed: Sequence[str], excepted: Sequence[str]) -> bool:
     return any(_matches(p, host, port) for p in allowed) and not any(_matches(p, host, port) for p in excepted)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def read_pattern(pattern: str) -> tuple[str | IPv4Network | IPv6Network, int | None]:
     """A name, `*.name`, `*`, an address or a range, and its port if it has one. Raises ValueError."""
     with suppress(ValueError):

@@ -8,11 +8,12 @@ from callmend.core.calls import Call, Caller, Problem, Repair, Shaping, ToolErro
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.policy import schemas
 from callmend.policy.judging.checks import RunCheck
-from callmend.policy.judging.evaluation import Identity, Ruling, fault
+from callmend.policy.judging.evaluation import Ruling, fault
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import fold
 from callmend.policy.paths import ArgumentPath, Slot, copied, without
+from callmend.policy.tenants import Identity
 from callmend.repair.toolbox import Toolbox
 from callmend.schema.problems import MAX_PROBLEMS, undeclared
 from callmend.schema.values import plain, same, spelled
@@ -38,7 +39,7 @@ class Completion:
         strays = {key: self._by_fold[fold(key)] for key in arguments.keys() - self._keys if fold(key) in self._by_fold}
         if not strays:
             return
-        renamed = {strays.get(key, key): value for key, value in _exact(verdict).items()}
+        renamed = {strays.get(key, key): value for key, value in exact_arguments(verdict).items()}
         if len(renamed) < len(arguments) or strays.keys() & self._tool_policy.contract.declared:
             problems = (
                 Problem("duplicate_key", key, f'only the spelling "{strays[key]}"', "another") for key in strays
@@ -57,14 +58,14 @@ class Completion:
             verdict.action = "reask"
             verdict.problems = tuple(undeclared((key,), known, arguments[key]) for key in unknown[:MAX_PROBLEMS])
         elif unknown and tool_policy.unknown == "drop":
-            kept = {key: value for key, value in _exact(verdict).items() if key not in unknown}
+            kept = {key: value for key, value in exact_arguments(verdict).items() if key not in unknown}
             _again(verdict, toolbox, kept, [Repair("unknown_argument", key, arguments[key]) for key in unknown])
 
     def fill(self, verdict: Verdict, caller: Caller, model: str, run_check: RunCheck) -> Ruling | None:
         """Sets the verdict's final arguments, or makes it a re-ask, or returns a denial."""
         if not self._finals:
             return None
-        tool_policy, before = self._tool_policy, _exact(verdict)
+        tool_policy, before = self._tool_policy, exact_arguments(verdict)
         arguments = copied(before)
         for path, value in tool_policy.defaults.items():
             for slot in path.slots(arguments):
@@ -152,7 +153,7 @@ def _check_value(
         slot.set(value)
 
 
-def _exact(verdict: Verdict) -> JsonObject:
+def exact_arguments(verdict: Verdict) -> JsonObject:
     """The verdict's arguments with every digit that the model wrote, which a float may not hold."""
     return dict(verdict.arguments or {}) if verdict.call.free_text else dict(loads(verdict.text.encode()))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from callmend.core.calls import Call, Caller, Tool, Verdict
 from callmend.core.past import Called, Moment, Returned, Said, is_error
 from callmend.jsontext import Json, JsonObject, as_text, dumps
+from callmend.policy.clause import Clause
 from callmend.policy.format import Test, TestMessage
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.names import is_glob
@@ -36,21 +37,28 @@ def stand_in(policy: Policy, tool: Tool) -> Tool:
         return tool
     schema: JsonObject = {"type": "object", "properties": {}, "additionalProperties": True}
     for clause in clauses:
-        entry = clause.entry
-        for name, argument in entry.args.items():
-            hint = "array" if argument.split else kind(argument.default).replace("integer", "number")
-            declared = _declare(schema, parse(name).steps)
-            if hint != "null" and "type" not in argument.keywords:
-                declared["type"] = hint
-        for rule in entry.rules:
-            for keys in rule.when.numbers:
-                _declare(schema, keys)["type"] = "number"
-            for keys in rule.when.flags:
-                _declare(schema, keys)["type"] = "boolean"
-        for name in entry.inject:
-            if not is_glob(clause.pattern):
-                _declare(schema, parse(name).steps)
+        _declare_named(schema, clause)
     return replace(tool, schema=schema)
+
+
+def _declare_named(schema: JsonObject, clause: Clause) -> None:
+    entry = clause.entry
+    for name, argument in entry.args.items():
+        hint = "array" if argument.split else kind(argument.default).replace("integer", "number")
+        declared = _declare(schema, parse(name).steps)
+        if hint != "null" and "type" not in argument.keywords:
+            declared["type"] = hint
+    for rule in entry.rules:
+        for keys in rule.when.numbers:
+            _declare(schema, keys)["type"] = "number"
+        for keys in rule.when.flags:
+            _declare(schema, keys)["type"] = "boolean"
+    for limit in entry.limit:
+        if limit.sum and limit.sum.argument:
+            _declare(schema, limit.sum.argument).setdefault("type", ["number", "array"])
+    for name in entry.inject:
+        if not is_glob(clause.pattern):
+            _declare(schema, parse(name).steps)
 
 
 def _declare(schema: JsonObject, steps: tuple[Step, ...]) -> JsonObject:

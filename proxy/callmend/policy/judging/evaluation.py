@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from callmend.core.calls import Action, Caller, Problem, ToolError
 from callmend.core.functions import Unavailable
 from callmend.jsontext import Json, JsonObject
+from callmend.policy import tenants
 from callmend.policy.clause import Clause
 from callmend.policy.judging import boundaries
 from callmend.policy.judging.checks import RunCheck
@@ -14,8 +15,10 @@ from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.names import is_glob
 from callmend.policy.paths import ArgumentPath, Misfit, copied
+from callmend.policy.tenants import Identity
 
 if TYPE_CHECKING:
+    from callmend.policy.expressions import Expression
     from callmend.policy.format import Boundary, Rule
 
 log = logging.getLogger("callmend.policy")
@@ -32,6 +35,7 @@ Reason = Literal[
     "check_timeout",
     "identity",
     "max_calls",
+    "amount",
     "error",
 ]
 
@@ -46,26 +50,25 @@ class Ruling(NamedTuple):
     said: str = ""
     shadow: bool = False
     problems: tuple[Problem, ...] = ()  # what the model is told, if the action is `reask`
+    condition: str = ""  # of the rule that gave it
 
     @property
     def message(self) -> str:
-        return self.said or _MESSAGES[self.action]
+        if self.said:
+            return self.said
+        if self.condition and self.action != "allow":
+            return f"{_MESSAGES[self.action]} The rule at {self.rule} applies: `{self.condition}`."
+        return _MESSAGES[self.action]
 
-    def rank(self) -> tuple[int, bool, str, str]:
+    def rank(self) -> tuple[int, bool, str, str, str]:
         """Among equals, the order of writing must not decide what the model is told."""
-        return STRICTNESS[self.action], self.reason != "error" and bool(self.said), self.said, self.reason
-
-
-class Identity(dict[str, Json]):
-    """The caller as rules and `check` functions see it: `caller.role` is `caller["role"]`."""
-
-    def __init__(self, caller: Caller) -> None:
-        super().__init__(copied(dict(caller.attributes)), name=caller.name, user=caller.user or None)
-
-    def __getattr__(self, name: str) -> Json:
-        if name not in self and name != "attributes":
-            raise AttributeError(f'the caller has no attribute "{name}"')
-        return self.get(name, self)
+        return (
+            STRICTNESS[self.action],
+            self.reason != "error" and bool(self.said),
+            self.said,
+            self.condition,
+            self.reason,
+        )
 
 
 class RuleEvaluation:
@@ -93,6 +96,10 @@ class RuleEvaluation:
                 found += self._check(clause, clause.entry.check, run_check)
         return found
 
+    def value_of(self, expression: "Expression") -> Json:
+        """Raises Unevaluable."""
+        return expression.value(self._seen, Identity(self._caller), self._model)
+
     def shadowed(self, clause: Clause) -> bool:
         return (self._shadow or clause.entry.shadow) and self._tool_policy.execution is None
 
@@ -119,9 +126,12 @@ class RuleEvaluation:
             if not rule.when.holds(self._seen, Identity(self._caller), self._model):
                 return None
         except Unevaluable as error:
-            said = f"A rule of the policy cannot be evaluated: {error}."
+            which = "A rule of the policy" if rule.message else f"The rule `{rule.when.quoted}`"
+            said = f"{which} cannot be evaluated: {error}."
             return Ruling("deny", "error", clause.where("rules", index), said, shadow)
-        return Ruling(rule.action, "rule", clause.where("rules", index), rule.message, shadow)
+        return Ruling(
+            rule.action, "rule", clause.where("rules", index), rule.message, shadow, condition=rule.when.quoted
+        )
 
     def _boundaries(self, clause: Clause) -> Iterator[Ruling]:
         shadow = self.shadowed(clause)
@@ -133,10 +143,21 @@ class RuleEvaluation:
                 yield Ruling("deny", "error", where, said, shadow)
             elif boundary.sources:
                 continue  # these need the conversation: see origins.py
-            elif offence := self._offence(boundary, path):
-                said = boundaries.explanation(boundary, str(path), offence, has_secrets=bool(self._tool_policy.secrets))
-                problem = Problem("boundary", name, f"a permitted value ({said})", "one that is not")
-                yield Ruling(boundary.otherwise, "boundary", where, said, shadow, (problem,))
+            elif ruling := self._boundary(boundary, path, where, shadow):
+                yield ruling
+
+    def _boundary(self, boundary: "Boundary", path: ArgumentPath, where: str, shadow: bool) -> Ruling | None:
+        if boundary.depends_on_caller:
+            try:
+                boundary = boundary.for_caller(Identity(self._caller))
+            except tenants.Unusable as error:
+                return Ruling("deny", "identity", where, str(error), shadow)
+        offence = self._offence(boundary, path)
+        if not offence:
+            return None
+        said = boundaries.explanation(boundary, str(path), offence, has_secrets=bool(self._tool_policy.secrets))
+        problem = Problem("boundary", str(path), f"a permitted value ({said})", "one that is not")
+        return Ruling(boundary.otherwise, "boundary", where, said, shadow, (problem,))
 
     def _offence(self, boundary: "Boundary", path: ArgumentPath) -> str:
         try:

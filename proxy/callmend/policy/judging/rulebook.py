@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from callmend.core.calls import Call, Caller, Limit, Tool, Verdict
+from callmend.core.calls import Call, Caller, ResultRules, Tool, Verdict
 from callmend.core.functions import Functions
 from callmend.jsontext import JsonObject
 from callmend.policy.judging import wrappers
 from callmend.policy.judging.checks import RunCheck, beside_loop, in_place
 from callmend.policy.judging.completion import Completion
 from callmend.policy.judging.evaluation import STRICTNESS, RuleEvaluation, Ruling, fault
+from callmend.policy.judging.limits import claims
 from callmend.policy.judging.origins import origin_rules
 from callmend.policy.judging.tool_policy import ToolPolicy
 from callmend.policy.policy import Policy
@@ -187,14 +188,10 @@ class Rulebook:
         if not tool_policy.listed and not (contents and contents.is_surely_a_wrapper):
             said = "The policy does not allow this tool." if policy.default == "deny" else ""
             rulings.append(Ruling(policy.default, "default", policy.default_rule, said, policy.shadow))
+        if tool_policy.has_limits:
+            verdict.limits, denials = claims(verdict, tool_policy, evaluation, caller)
+            rulings += denials
         _apply(verdict, rulings)
-        limits = [(clause, limit) for clause in tool_policy.clauses if (limit := clause.entry.limit)]
-        verdict.limits += tuple(
-            dict.fromkeys(
-                Limit(f"{c.pattern} {limit.rate[0]}/{limit.rate[1]}s", *limit.rate, limit.per, evaluation.shadowed(c))
-                for c, limit in limits
-            )
-        )
 
     def _on_origins(
         self, verdict: Verdict, written: JsonObject, evidence: Evidence, evaluation: RuleEvaluation
@@ -210,6 +207,10 @@ class Rulebook:
             if not (shadow or rule.is_secret):
                 verdict.marks += evidence.mark_keys(unsourced)
         return rulings
+
+    def result_rules(self, name: str) -> ResultRules | None:
+        found = self._by_tool.get(name)
+        return found[0].result_rules if found else None
 
     def mark_secrets(self, verdicts: list[Verdict]) -> None:
         # Calls that were written as one piece of text share it, and so each other's secrets.

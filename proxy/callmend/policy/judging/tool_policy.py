@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from callmend.core.calls import Shaping, Tool
+from callmend.core.calls import ResultRules, Shaping, Tool
 from callmend.jsontext import Json
 from callmend.policy import schemas
 from callmend.policy.clause import Clause
@@ -35,8 +35,12 @@ class Injection(NamedTuple):
 class ToolPolicy:
     def __init__(self, policy: Policy, tool: Tool) -> None:
         self.tool = tool
-        self.execution = policy.executions.get(tool.name)
         self.clauses = policy.applying(tool.name)
+        self.result_rules = _result_rules(self.clauses, policy.check_timeout)
+        self.execution = policy.executions.get(tool.name)
+        if self.execution and self.result_rules:
+            self.execution = replace(self.execution, result=self.result_rules)
+        self.has_limits = any(clause.entry.limit for clause in self.clauses)
         self.listed = bool(self.clauses and policy.matching(tool.name))  # a bare name does not lift the default
         self.unknown = next((c.entry.unknown for c in self.clauses if c.entry.unknown), policy.unknown)
         self._text_calls = next((c.entry.text_calls for c in self.clauses if c.entry.text_calls), policy.text_calls)
@@ -271,6 +275,14 @@ def _contract(tool: Tool, schema: Json) -> Contract:
         return compile_contract((schema,), strict=False)
     except SchemaError as error:
         raise SchemaError(f"the schema of tool {literal(tool.name)} is broken: {error}") from None
+
+
+def _result_rules(clauses: list[Clause], timeout: float) -> ResultRules | None:
+    entries = [clause.entry.result for clause in clauses if clause.entry.result]
+    if not entries:
+        return None
+    mask = tuple(path for entry in entries for path in entry.mask)
+    return ResultRules(mask, tuple(entry.check for entry in entries if entry.check), timeout)
 
 
 def _spelling(names: set[str], declared: dict[str, None]) -> dict[str, str]:

@@ -2,10 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from itertools import combinations
-from typing import Any
 
 from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
@@ -17,7 +16,7 @@ from callmend.policy.mistakes import Mistake, likely
 from callmend.policy.names import fold, globs_overlap, is_glob
 from callmend.policy.paths import EACH, ArgumentPath, parse
 from callmend.policy.policy import Policy
-from callmend.policy.references import takes
+from callmend.policy.references import accepts, takes
 from callmend.policy.yamlfile import Place
 from callmend.schema import SchemaError
 from callmend.schema.contract import compile_contract
@@ -106,6 +105,14 @@ def _paths(clause: Clause) -> Iterator[Mistake]:
     for name in entry.inject:
         if parse(name).steps[-1] is EACH:
             yield _mistake(clause, ("inject", name), "the items of a list cannot be injected", "inject the whole list")
+
+
+def unseen_results(policy: Policy) -> Iterator[Mistake]:
+    """The proxy has a result to mask only where it runs the tool."""
+    for clause in policy.clauses:
+        if clause.entry.result and not any(clause in policy.applying(name) for name in policy.executions):
+            fix = "add execute; or if this policy is for a Registry, use callmend check --library"
+            yield _mistake(clause, ("result",), "applies only to a tool that callmend executes", fix)
 
 
 def unusable_schemas(policy: Policy, served: Mapping[str, Tool]) -> Iterator[Mistake]:
@@ -220,28 +227,20 @@ def _execution(policy: Policy, clause: Clause) -> Iterator[Mistake]:
 
 def _functions(clause: Clause) -> Iterator[Mistake]:
     entry = clause.entry
-    if entry.check and not _callable_with(entry.check, 2):
+    if entry.check and not accepts(entry.check, 2):
         yield _mistake(clause, ("check",), "the function must take (args, caller)")
+    if entry.result and (check := entry.result.check) and not (accepts(check, 1) or accepts(check, 2)):
+        yield _mistake(clause, ("result", "check"), "the function must take (result) or (result, caller)")
     for name, argument in entry.args.items():
-        if argument.check and not _callable_with(argument.check, 1):
+        if argument.check and not accepts(argument.check, 1):
             yield _mistake(clause, ("args", name, "check"), "the function must take one value")
-    if entry.execute and (function := entry.execute.python) and _callable_with(function, None):
+    if entry.execute and (function := entry.execute.python) and accepts(function, None):
         passed: list[tuple[str, Place]] = [(parse(name).head, ("inject", name)) for name in entry.inject]
         passed += [(name, ("schema", "properties", name)) for name in schemas.declared(clause.schema)]
         for name, place in passed:
             if not takes(function, name):
                 fix = likely(name, inspect.signature(function).parameters)
                 yield _mistake(clause, place, f'the function has no parameter "{name}"', fix)
-
-
-def _callable_with(function: Callable[..., Any], count: int | None) -> bool:
-    try:
-        signature = inspect.signature(function)
-        return count is None or bool(signature.bind(*[None] * count))
-    except TypeError:
-        return False
-    except ValueError:  # a built-in that does not tell
-        return count is not None
 
 
 def _conflicts(policy: Policy) -> Iterator[Mistake]:

@@ -40,11 +40,15 @@ File = tuple[Document, PolicyFile]
 _parsed: dict[Path, Document] = {}
 
 
-def load_policy(path: Path, *, shadow: bool = False) -> Policy:
-    """Raises PolicyError."""
-    documents = _documents(path)
+def load_policy(source: Path | Mapping[str, Any], *, shadow: bool = False, for_library: bool = False) -> Policy:
+    """Raises PolicyError. The library runs every tool itself, and the proxy only those with `execute`."""
+    if isinstance(source, Path):
+        documents = _documents(source)
+        folder = source if source.is_dir() else source.parent
+    else:
+        documents = [Document(Path("policy"), source)]
+        folder = Path()
     files = [(document, model) for document in documents if (model := document.validate(PolicyFile))]
-    folder = path if path.is_dir() else path.parent
     clauses = [
         Clause(name, entry, _schema(document, name, entry.registered), document, _label(document, folder))
         for document, model in files
@@ -67,7 +71,10 @@ def load_policy(path: Path, *, shadow: bool = False) -> Policy:
     )
     if len(files) == len(documents) and not any("default" in document.value for document in documents):
         documents[0].fault((), '"default" is missing', "add default: allow, approve or deny, for tools with no entry")
-    if mistakes := [*lint.mistakes(policy), *(mistake for document in documents for mistake in document.mistakes)]:
+    mistakes = [*lint.mistakes(policy), *(mistake for document in documents for mistake in document.mistakes)]
+    if not for_library and not mistakes:
+        mistakes += lint.unseen_results(policy)
+    if mistakes:
         raise PolicyError(mistakes)
     return policy
 
@@ -165,7 +172,7 @@ def _settings(files: list[File], folder: Path) -> dict[str, Any]:
     places: dict[str, str] = {}
     for document, model in files:
         for key in model.model_fields_set.intersection(_SETTINGS):
-            places.setdefault(key, f"{_label(document, folder)}:{document.line((key,))}")
+            places.setdefault(key, f"{_label(document, folder)}:{document.position((key,))}")
             if settings.setdefault(key, getattr(model, key)) != getattr(model, key):
                 document.fault((key,), f"conflicts with {places[key]}", "set it in one file only")
     settings["unknown_is_set"] = "unknown" in places

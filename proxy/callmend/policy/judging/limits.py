@@ -1,0 +1,88 @@
+"""What a call claims of its tool's limits. The ledger and the library do the counting."""
+
+import re
+from dataclasses import replace
+from decimal import Context, Decimal
+from typing import TYPE_CHECKING
+
+from callmend.core.calls import Caller, Limit, Verdict
+from callmend.jsontext import Json
+from callmend.policy import tenants
+from callmend.policy.judging.completion import exact_arguments
+from callmend.policy.judging.evaluation import RuleEvaluation, Ruling
+from callmend.policy.judging.tool_policy import ToolPolicy
+from callmend.policy.mistakes import Unevaluable
+from callmend.policy.paths import Misfit
+from callmend.policy.tenants import Identity
+
+if TYPE_CHECKING:
+    from callmend.policy.expressions import Expression
+
+_DIGITS = 30  # on either side of the point, which is what the stores add exactly
+_EXACT = Context(prec=3 * _DIGITS)
+_FLOAT = Context(prec=15)  # the digits that a double holds: 0.1 * 3 is 0.3
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+
+
+def claims(
+    verdict: Verdict, tool_policy: ToolPolicy, evaluation: RuleEvaluation, caller: Caller
+) -> tuple[tuple[Limit, ...], list[Ruling]]:
+    """The call's claims, and a denial for each limit that it cannot be counted against."""
+    limits = []
+    denials = []
+    for clause in tool_policy.clauses:
+        shadow = evaluation.shadowed(clause)
+        for index, written in enumerate(clause.entry.limit):
+            where = clause.where("limit", index)
+            count, seconds = written.rate
+            name = f"{clause.pattern} {count}/{seconds}s"
+            try:
+                group = "" if written.per in ("user", "caller") else tenants.value_of(written.per, Identity(caller))
+            except tenants.Unusable as error:
+                denials.append(Ruling("deny", "identity", where, str(error), shadow))
+                continue
+            limit = Limit(name, count, seconds, written.per, shadow, group, rule=where)
+            if not written.sum:
+                limits.append(limit)
+            elif (amount := _total(written.sum, verdict, tool_policy, evaluation)) is not None:
+                summed = written.sum.quoted
+                limits.append(replace(limit, name=f"{name} {written.sum.source}", summed=summed, amount=amount))
+            else:
+                said = f"The policy adds up `{written.sum.quoted}`, which must be a number that is not negative."
+                denials.append(Ruling("deny", "amount", where, said, shadow))
+    return tuple(dict.fromkeys(limits)), denials
+
+
+def _total(
+    expression: "Expression", verdict: Verdict, tool_policy: ToolPolicy, evaluation: RuleEvaluation
+) -> Decimal | None:
+    """A list is added up, since CEL has no function for that. None if some value is no amount."""
+    try:
+        if expression.argument:  # read directly, with every digit that the model wrote
+            values = tool_policy.paths[".".join(expression.argument)].values(exact_arguments(verdict))
+        else:
+            values = [evaluation.value_of(expression)]
+    except (Unevaluable, Misfit):
+        return None
+    total = Decimal(0)
+    for value in values:
+        for item in value if isinstance(value, list) else [value]:
+            if (amount := _amount(item)) is None:
+                return None
+            total = _EXACT.add(total, amount)
+    return total if total < 10**_DIGITS else None
+
+
+def _amount(value: Json) -> Decimal | None:
+    """Tools often take money as text."""
+    if isinstance(value, float):
+        amount = _FLOAT.create_decimal(repr(value))
+    elif type(value) in (int, Decimal) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        amount = Decimal(value)
+    else:
+        return None
+    if not amount.is_finite() or not 0 <= amount < 10**_DIGITS:
+        return None
+    if amount != amount.quantize(Decimal(10) ** -_DIGITS, context=_EXACT):
+        return None
+    return amount

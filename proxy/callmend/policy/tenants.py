@@ -1,0 +1,73 @@
+"""The caller as a policy sees it: in rules, as `${caller.tenant}` in a boundary, and as a limit's `per`."""
+
+import re
+from collections.abc import Mapping
+
+from callmend.core.calls import Caller
+from callmend.jsontext import Json
+from callmend.policy.paths import copied
+
+ATTRIBUTE = r"caller(?:\.[\w-]+)+"
+
+_PLACEHOLDER = re.compile(rf"\$\{{({ATTRIBUTE})\}}")
+# Separators, wildcards, and what a client may decode, expand or trim.
+_UNSAFE_IN_A_PATH = re.compile(r"""[/\\:*?\[\]{}%$~"'\x00-\x1f\x7f]|\.\.|\.$|^\s|\s$""")
+_LABEL = re.compile(r"[A-Za-z0-9_-]+")
+_DOMAIN = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)+")
+
+
+class Unusable(Exception):
+    """The caller has no value that is safe to use. The message says so, and does not quote the value."""
+
+
+class Identity(dict[str, Json]):
+    """The caller as rules and `check` functions see it: `caller.role` is `caller["role"]`."""
+
+    def __init__(self, caller: Caller) -> None:
+        super().__init__(copied(dict(caller.attributes)), name=caller.name, user=caller.user or None)
+
+    def __getattr__(self, name: str) -> Json:
+        if name not in self and name != "attributes":
+            raise AttributeError(f'the caller has no attribute "{name}"')
+        return self.get(name, self)
+
+
+def value_of(attribute: str, caller: Mapping[str, Json]) -> str:
+    """The text or whole number that `caller.tenant` stands for. Raises Unusable."""
+    value: Json = caller
+    for key in attribute.split(".")[1:]:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    if value is None or value == "":
+        raise Unusable(f"This tool needs `{attribute}`, which the request does not carry.")
+    if type(value) not in (str, int):
+        raise Unusable(f"This tool needs `{attribute}` to be text or a whole number.")
+    return str(value)
+
+
+def has_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER.search(text))
+
+
+def with_sample(text: str) -> str:
+    """`text` as it would be for some caller, so that it can be checked at load. Raises ValueError."""
+    sample = _PLACEHOLDER.sub("tenant", text)
+    if "${" in sample:
+        raise ValueError(f'"{text}" has an unknown ${{…}}\nwrite ${{caller.NAME}}, ${{workspace}} or ${{policy}}')
+    return sample
+
+
+def fill(text: str, caller: Mapping[str, Json], *, is_path: bool) -> str:
+    """A value must stay one step of a path, or one label of a host or another name. Raises Unusable."""
+    is_whole_name = bool(_PLACEHOLDER.fullmatch(text.removeprefix("*.")))
+
+    def filled(placeholder: re.Match[str]) -> str:
+        value = value_of(placeholder[1], caller)
+        if is_path:
+            is_safe = not _UNSAFE_IN_A_PATH.search(value)
+        else:
+            is_safe = bool(_LABEL.fullmatch(value) or (is_whole_name and _DOMAIN.fullmatch(value)))
+        if not is_safe:
+            raise Unusable(f"`{placeholder[1]}` holds a separator, `..` or a wildcard, so it cannot set a boundary.")
+        return value
+
+    return _PLACEHOLDER.sub(filled, text)
