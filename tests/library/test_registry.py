@@ -338,10 +338,10 @@ def test_the_examples_of_the_manual(tmp_path, monkeypatch):
     http = httpx2.Client(transport=httpx2.MockTransport(model))
     client = openai.OpenAI(base_url="http://127.0.0.1:9/v1", api_key="none", http_client=http)
     names = {}
-    *before, with_policy = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    *before, with_policy, with_mapping = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec("\n".join(before), names)
     assert json.loads(names["answer"](client, "any", "Is it cold in Oslo?"))["data"]["high"] == 4
-    exec(with_policy, names)
+    exec(with_policy + with_mapping, names)
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])

@@ -1,9 +1,10 @@
 """Binds a request's tools to the policy in force, and again when that is edited while the request runs."""
 
 import asyncio
-from dataclasses import dataclass, field
 from typing import Protocol
 
+from callmend.core.calls import Caller
+from callmend.policy.judging.access import AccessCache
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.wire.offer import Offer, Offers
@@ -12,10 +13,11 @@ from callmend.wire.request import Request
 _INLINE_BYTES = 64 * 1024  # past this, tools are compiled in a thread
 
 
-@dataclass(frozen=True, slots=True)
 class InForce:
-    policy: Policy
-    offers: Offers = field(default_factory=Offers)
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.offers = Offers()
+        self.access = AccessCache(policy)
 
 
 class Policies(Protocol):
@@ -23,7 +25,8 @@ class Policies(Protocol):
 
 
 class Binding:
-    def __init__(self, request: Request, policies: Policies) -> None:
+    def __init__(self, request: Request, policies: Policies, caller: Caller) -> None:
+        self._caller = caller
         self._request = request
         self._policies = policies
 
@@ -46,17 +49,19 @@ class Binding:
         while self._in_force is not self._policies.current:
             self._in_force = self._policies.current
             tools = [declared.tool for declared in self._request.offer.declared.values()]
-            self._rulebook = await asyncio.to_thread(Rulebook, self._in_force.policy, tools)
+            access = self._in_force.access.of(self._caller)
+            self._rulebook = await asyncio.to_thread(Rulebook, self._in_force.policy, tools, access)
         return self._rulebook
 
     async def _offer(self, in_force: InForce) -> Offer:
         key = self._request.offer_key()
-        offer = in_force.offers.get(key)
+        access = in_force.access.of(self._caller)
+        offer = in_force.offers.get((key, access))
         if offer is None:
             size = len(key[2]) + len(key[3])
             if size < _INLINE_BYTES:
-                offer = self._request.make_offer(in_force.policy)
+                offer = self._request.make_offer(in_force.policy, access)
             else:
-                offer = await asyncio.to_thread(self._request.make_offer, in_force.policy)
-            in_force.offers.put(key, offer, size)
+                offer = await asyncio.to_thread(self._request.make_offer, in_force.policy, access)
+            in_force.offers.put((key, access), offer, size)
         return offer

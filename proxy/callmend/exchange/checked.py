@@ -62,7 +62,7 @@ class Checked:
         self._client = client
         self._context = context
         self._services = services
-        self._binding = Binding(self.request, policies)
+        self._binding = Binding(self.request, policies, context.caller)
         self._provenance = Provenance(codec, services, context)
         recall = self._recall = Recall(codec, services, context)
         self._journal = Journal(services, context, _try(self.request, recall, client)) if self._is_single else None

@@ -21,6 +21,7 @@ from callmend.execute.screening import screened
 from callmend.jsontext import Json, JsonObject
 from callmend.library.limits import Limits
 from callmend.library.waiting import wait
+from callmend.policy.judging.access import ANYONE, Access, AccessCache
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.names import fold
 from callmend.policy.policy import Policy
@@ -71,7 +72,8 @@ class Registry:
         self._policy = policy or Policy()
         self._approve = approve
         self._tools: dict[str, tuple[Tool, Function]] = {}
-        self._bound: tuple[int, Rulebook] | None = None
+        self._access = AccessCache(self._policy)
+        self._rulebooks: dict[Access, Rulebook] = {}
         self._limits = Limits()
         self._functions = Functions(max_hung=math.inf)  # here the program itself decides when to give up on a call
 
@@ -100,18 +102,21 @@ class Registry:
         tool = Tool(name, schema, description_of(function) if description is None else description)
         Toolbox([tool], strict=True)  # a bad schema fails here, where it was written
         self._tools[name] = (tool, function)
+        self._rulebooks = {}
         return function
 
-    def definitions(self, api: Literal["chat", "responses", "messages"] = "chat") -> list[Any]:
-        """The `tools` of a request to that API, without the arguments that the policy injects."""
+    def definitions(self, api: Literal["chat", "responses", "messages"] = "chat", caller: Who = None) -> list[Any]:
+        """The `tools` of a request to that API, without injected arguments or the tools that `caller` can never use."""
         if api not in _FORMS:
             raise ValueError(f"unknown API {api!r}; use one of {', '.join(_FORMS)}")
+        rulebook = self._rulebook(None if caller is None else _caller(caller))
         return [
             _FORMS[api](
                 {"name": tool.name} | ({"description": tool.description} if tool.description else {}),
                 copy.deepcopy(tool.schema) or {"type": "object"},
             )
-            for tool in self._rulebook().shown
+            for tool in rulebook.shown
+            if tool.name not in rulebook.barred
         ]
 
     def call(
@@ -122,7 +127,7 @@ class Registry:
         `messages` is the conversation so far, for rules on where a value came from.
         """
         known = _caller(caller)
-        verdicts = self._rulebook().judge(
+        verdicts = self._rulebook(known).judge(
             [_written(name, arguments)], known, model, _check_in_place, self._evidence(messages)
         )
         try:
@@ -137,7 +142,9 @@ class Registry:
     ) -> JsonObject:
         """`call` for async code. What is async runs on the caller's loop, and all else in a thread."""
         known = _caller(caller)
-        verdicts = await self._rulebook().ajudge([_written(name, arguments)], known, model, self._evidence(messages))
+        verdicts = await self._rulebook(known).ajudge(
+            [_written(name, arguments)], known, model, self._evidence(messages)
+        )
         result = await self._carry_out(verdicts, known, self._functions.call)
         return result.envelope()
 
@@ -189,7 +196,7 @@ class Registry:
         except (Exception, SystemExit) as error:
             return raised(name, error, write=write, scrub=_scrub(verdict))
         result = returned(name, value, write=write, scrub=_scrub(verdict))
-        rules = self._rulebook().result_rules(name)
+        rules = self._rulebook(caller).result_rules(name)
         run_check = _awaitable_check_in_place if run is _in_place else None
         return await screened(name, result, rules, caller, write=write, run_check=run_check)
 
@@ -204,11 +211,13 @@ class Registry:
         finally:
             await executor.close()
 
-    def _rulebook(self) -> Rulebook:
-        if self._bound is None or self._bound[0] != len(self._tools):
-            tools = [_declaring(tool, function, self._policy) for tool, function in self._tools.values()]
-            self._bound = (len(tools), Rulebook(self._policy, tools))
-        return self._bound[1]
+    def _rulebook(self, caller: Caller | None) -> Rulebook:
+        access = ANYONE if caller is None else self._access.of(caller)
+        rulebooks = self._rulebooks  # another thread may register a tool meanwhile
+        if access not in rulebooks:
+            tools = [_declaring(tool, function, self._policy) for tool, function in list(self._tools.values())]
+            rulebooks[access] = Rulebook(self._policy, tools, access)
+        return rulebooks[access]
 
 
 def _declaring(tool: Tool, function: Function, policy: Policy) -> Tool:

@@ -55,7 +55,7 @@ class Clause:
         """What a tool can have only one of, however many entries match it: a key, its value and where it is."""
         entry = self.entry
         for key in ("description", "unknown", "text_calls", "execute", "offer"):
-            if key in entry.model_fields_set:
+            if key in entry.model_fields_set and not (key == "offer" and entry.offer_condition):  # conditions add up
                 yield (key,), getattr(entry, key), (key,)
         for name, expression in entry.inject.items():
             yield ("inject", _folded(name)), expression.source, ("inject", name)

@@ -65,9 +65,16 @@ class Expression:
         used = arguments if self.reads_all else {name: arguments[name] for name in self.reads if name in arguments}
         data: JsonObject = {"args": {_plain(key, {}): _plain(item, self._inner_keys) for key, item in used.items()}}
         if "caller" in self.variables:  # handing a value to the library costs more than most expressions do
-            data["caller"] = _plain({key: item for key, item in caller.items() if item is not None}, {})
+            data["caller"] = _plain_caller(caller)
         if "model" in self.variables:
             data["model"] = _plain(model, {})
+        return self._result(data)
+
+    def holds_for_every_call(self, caller: Mapping[str, Json]) -> bool:
+        """Raises Unevaluable where that takes more than the caller. CEL's `false && args.n > 5` does not."""
+        return _boolean(self._result({"caller": _plain_caller(caller)}))
+
+    def _result(self, data: JsonObject) -> Json:
         result = self._program.eval(data=data)
         if result.type() == cel.Type.ERROR:
             missing = re.search(r"(?:Key not found in map|No such key)\W+(\w+)", result.value())
@@ -84,9 +91,7 @@ class Expression:
                 raise
             # Strict mode sends null for what is left out, and `has(args.n) && args.n > 5` is meant to cover that.
             answer = self.value({key: item for key, item in arguments.items() if item is not None}, caller, model)
-        if not isinstance(answer, bool):
-            raise Unevaluable("its result is neither true nor false")
-        return answer
+        return _boolean(answer)
 
 
 class _Lookup(NamedTuple):
@@ -150,6 +155,16 @@ def _compile(source: str) -> cel.Expression:
         unknown = re.search(r"undeclared reference to '(\w+)", cause)
         fix = likely(unknown[1], _VARIABLES) if unknown and f"{unknown[1]}(" not in source else ""
         raise ValueError(f"broken expression: {cause}\n{fix or _EXAMPLE}") from None
+
+
+def _boolean(answer: Json) -> bool:
+    if not isinstance(answer, bool):
+        raise Unevaluable("its result is neither true nor false")
+    return answer
+
+
+def _plain_caller(caller: Mapping[str, Json]) -> Json:
+    return _plain({key: item for key, item in caller.items() if item is not None}, {})
 
 
 def _plain(value: Json, fields: Mapping[str, str]) -> Json:

@@ -88,6 +88,15 @@ def _condition(value: Json) -> Expression:
     return expression
 
 
+def _offer(value: Json) -> bool | Expression:
+    if isinstance(value, bool):
+        return value
+    expression = _condition(value)
+    if not expression.variables <= {"caller"}:
+        raise ValueError("a tool is offered before any call, so this can read only caller\nput the rest in a rule")
+    return expression
+
+
 def _identity(value: Json) -> Expression:
     expression = Expression(_text(value))
     if "args" in expression.variables:
@@ -148,6 +157,7 @@ def _one_or_more(item: Any) -> BeforeValidator:
 
 
 _STRING = WithJsonSchema({"type": "string"})
+_CONDITION = WithJsonSchema({"type": ["string", "boolean"]})
 Action = Literal["allow", "approve", "deny"]
 Unknown = Literal["reask", "drop", "keep"]
 TextCalls = Literal["on", "off"]
@@ -316,7 +326,7 @@ class Boundary(_Section):
 class Rule(_Section):
     """A verdict that depends on the call."""
 
-    when: Annotated[Expression, PlainValidator(_condition), WithJsonSchema({"type": ["string", "boolean"]})] = Field(
+    when: Annotated[Expression, PlainValidator(_condition), _CONDITION] = Field(
         description="A CEL condition over `args`, `caller` and `model`."
     )
     action: Action = Field(description="The verdict when it holds.")
@@ -405,8 +415,14 @@ class ToolEntry(_Section):
     )
     execute: Execute | None = _optional("callmend runs the tool and gives the model its result.")
     result: ResultEntry | None = _optional("Masks and checks an executed tool's result.")
-    offer: bool | None = _optional("Adds the tool to requests that lack it.")
+    offer: Annotated[bool | Expression, PlainValidator(_offer), _CONDITION] | None = _optional(
+        "Adds the tool to requests that lack it. With a CEL condition over `caller`, only those callers may use it."
+    )
     shadow: bool = _optional("Records this entry's verdicts without enforcing them.", False)
+
+    @property
+    def offer_condition(self) -> Expression | None:
+        return self.offer if isinstance(self.offer, Expression) else None
 
 
 class Server(_Section):

@@ -49,7 +49,9 @@ class Policy:
     def remembers(self) -> bool:
         """Whether some call could be denied, limited, held or executed."""
         entries = [clause.entry for clause in self.clauses]
-        may_fail = any(entry.rules or entry.limit or entry.inject or entry.execute for entry in entries)
+        may_fail = any(
+            entry.rules or entry.offer_condition or entry.limit or entry.inject or entry.execute for entry in entries
+        )
         return bool(may_fail or self.has_hooks or self.max_calls or self._actions - {"allow"})
 
     @cached_property
@@ -72,7 +74,7 @@ class Policy:
 
     @cached_property
     def offered(self) -> tuple[str, ...]:
-        names = {clause.pattern for clause in self.clauses if clause.entry.offer}
+        names = {clause.pattern for clause in self.clauses if clause.entry.offer and not is_glob(clause.pattern)}
         served = {name for name in names if name in self.executions and self.executions[name].mcp}
         return tuple(sorted(names - served | set(map(offered_name, served))))
 

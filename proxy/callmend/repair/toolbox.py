@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -43,7 +43,8 @@ log = logging.getLogger("callmend")
 class Toolbox:
     """Safe to share between threads. Raises SchemaError for a schema past a limit or, if `strict`, with a fault."""
 
-    def __init__(self, tools: Sequence[Tool], *, strict: bool = False) -> None:
+    def __init__(self, tools: Sequence[Tool], *, strict: bool = False, unlisted: Collection[str] = ()) -> None:
+        self._unlisted = unlisted  # tools that the model is not told of
         named: dict[str, Tool] = {}
         for tool in tools:
             first = named.setdefault(tool.name, tool)
@@ -178,7 +179,8 @@ class Toolbox:
         return verdicts
 
     def _unknown(self, name: str) -> Unreadable:
-        expected = f"one of the tools {listing(self.tools)}" if self.tools else "no call, as no tool is offered"
+        listed = [other for other in self.tools if other not in self._unlisted]
+        expected = f"one of the tools {listing(listed)}" if listed else "no call, as no tool is offered"
         return Unreadable("unknown_tool", expected, literal(name))
 
 

@@ -1,7 +1,7 @@
 """A request's tools, bound to the policy. Clients send the same tools again and again, so this is done once."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
 
 from callmend.core.calls import Tool
@@ -65,6 +65,24 @@ def declared(native: Json, schema_field: str = "", namespace: str = "") -> Decla
 
 def builtin(native: JsonObject, name: str) -> Declared:
     return Declared(Tool(name, kind="builtin"), native)
+
+
+def without_barred(
+    definitions: list[JsonObject], declares: Callable[[JsonObject], Iterator[Declared]], barred: Collection[str]
+) -> list[JsonObject]:
+    """The definitions that are sent on. A deferred tool stays, since the history may refer to it by name."""
+    kept = []
+    for definition in definitions:
+        found = list(declares(definition))
+        gone = [each.native for each in found if each.tool.name in barred and not each.native.get("defer_loading")]
+        if not gone:
+            kept.append(definition)
+        elif len(gone) < len(found):  # a namespace
+            inner = [tool for tool in definition["tools"] if not any(tool is native for native in gone)]
+            kept.append(definition | {"tools": inner})
+        elif "cache_control" in definition and kept and not kept[-1].get("defer_loading"):
+            kept[-1] = {"cache_control": definition["cache_control"]} | kept[-1]  # the tools before it stay cached
+    return kept
 
 
 @dataclass(frozen=True, slots=True)

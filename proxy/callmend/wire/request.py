@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
@@ -11,12 +11,13 @@ import msgspec
 from callmend.core.calls import Tool
 from callmend.core.conversation import Ask, ReplyConstraints
 from callmend.jsontext import Json, JsonObject, as_text, dumps, loads
+from callmend.policy.judging.access import ANYONE, Access
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.schema import SchemaError
 from callmend.wire.errors import ApiError, bad_request
 from callmend.wire.history import History
-from callmend.wire.offer import MAX_TOOLS, Declared, Offer
+from callmend.wire.offer import MAX_TOOLS, Declared, Offer, without_barred
 from callmend.wire.shape import NOTE, member, string, with_text
 
 T = TypeVar("T")
@@ -128,7 +129,7 @@ class Request(ABC):
         late = dumps(self.late_tools) if self.late_tools else b""
         return self.history.api, self.tools_field, bytes(self.fields.get(self.tools_field, b"")), late
 
-    def make_offer(self, policy: Policy) -> Offer:
+    def make_offer(self, policy: Policy, access: Access = ANYONE) -> Offer:
         _, _, raw, late = self.offer_key()
         definitions, rewritten = self._definitions(raw), self._definitions(raw)
         own = [found for definition in rewritten for found in self.declares(definition)]
@@ -137,17 +138,22 @@ class Request(ABC):
         if len(everything) > MAX_TOOLS:
             raise ApiError(413, "too_many_tools", f"A request may offer {MAX_TOOLS} tools at most.")
         try:
-            rulebook = Rulebook(policy, [found.tool for found in everything])
+            rulebook = Rulebook(policy, [found.tool for found in everything], access)
         except SchemaError as error:
             raise ApiError(400, "invalid_tool_schema", str(error)) from None
         declared = {found.tool.name: found for found in everything}
         shown = {tool.name: tool for tool in rulebook.shown}
-        added = [self.definition(tool) for name, tool in shown.items() if name not in declared]
+        added = [
+            self.definition(tool)
+            for name, tool in shown.items()
+            if name not in declared and name not in rulebook.barred
+        ]
         changed = [found.show(shown[found.tool.name], rulebook.hidden.get(found.tool.name, ())) for found in own]
         changes: JsonObject = {}
-        if added or any(changed):
-            changes[self.tools_field] = msgspec.Raw(dumps(rewritten + added))
-        executes = any(name in shown for name in policy.executions)
+        if added or any(changed) or rulebook.barred:
+            sent = without_barred(rewritten, self.declares, rulebook.barred) + added
+            changes = {self.tools_field: msgspec.Raw(dumps(sent))} if sent else self.without_tools()
+        executes = any(name in shown and name not in rulebook.barred for name in policy.executions)
         return Offer(rulebook, declared, shown, changes, definitions, executes)
 
     def accept(self, offer: Offer) -> None:
@@ -160,11 +166,33 @@ class Request(ABC):
                 if rewritten and found.show(offer.shown[name], offer.rulebook.hidden.get(name, ())):
                     self.history.changed = True
         self.constraints = self.read_constraints()
+        if offer.rulebook.barred:
+            self._choose_among_usable(offer.rulebook.barred)
         if self.removed:
             allowed = self.constraints.allowed
             if allowed is None:
                 allowed = frozenset(offer.shown)
             self.constraints = replace(self.constraints, allowed=allowed - self.removed)
+
+    def _choose_among_usable(self, barred: Mapping[str, str]) -> None:
+        """Refuses a request that forces a barred tool, and takes such tools out of its list of allowed ones."""
+        allowed = self.constraints.allowed
+        wanted = self.offer.shown.keys() if allowed is None else allowed
+        usable = frozenset(wanted) - barred.keys()
+        if self.constraints.forced and wanted and not usable:
+            name = min(wanted)
+            message = f"`tool_choice` forces a call to {name!r}, which the policy denies this caller ({barred[name]})."
+            raise ApiError(403, "tool_not_permitted", message)
+        if allowed is None or usable == allowed:
+            return
+        self.constraints = replace(self.constraints, allowed=usable)
+        if self.changes.get(self.tools_field, True) is not None:  # with no tool left, no choice is sent
+            self.changes["tool_choice"] = self.choice_without(barred) if usable else "none"
+            self.fields["tool_choice"] = msgspec.Raw(dumps(self.changes["tool_choice"]))
+
+    def choice_without(self, names: Collection[str]) -> Json:
+        """`tool_choice`, with these out of its list of allowed tools. Only some APIs have such a list."""
+        return self.value("tool_choice")
 
     def named(self, name: Json) -> frozenset[str]:
         """The tool that `tool_choice` names."""

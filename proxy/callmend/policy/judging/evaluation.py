@@ -36,6 +36,7 @@ Reason = Literal[
     "identity",
     "max_calls",
     "amount",
+    "offer",
     "error",
 ]
 
@@ -104,6 +105,9 @@ class RuleEvaluation:
         return (self._shadow or clause.entry.shadow) and self._tool_policy.execution is None
 
     def _actions(self, clause: Clause) -> Iterator[Ruling]:
+        if (condition := clause.entry.offer_condition) and not self._holds(condition):
+            said = f"This tool is offered only where `{condition.quoted}`."
+            yield Ruling("deny", "offer", clause.where("offer"), said, self.shadowed(clause))
         decided = False
         for index, rule in enumerate(clause.entry.rules):
             if ruling := self._rule(clause, index, rule):
@@ -116,6 +120,12 @@ class RuleEvaluation:
             yield Ruling("approve", "write", clause.where("execute"), entry.message, shadow)
         else:
             yield Ruling(entry.action or "allow", "action", clause.where("action"), entry.message, shadow)
+
+    def _holds(self, condition: "Expression") -> bool:
+        try:
+            return condition.holds_for_every_call(Identity(self._caller))
+        except Unevaluable:
+            return False
 
     def _says_allow(self) -> bool:
         return any(c.entry.action == "allow" and not is_glob(c.pattern) for c in self._tool_policy.clauses)

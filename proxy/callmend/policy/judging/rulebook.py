@@ -7,6 +7,7 @@ from callmend.core.calls import Call, Caller, ResultRules, Tool, Verdict
 from callmend.core.functions import Functions
 from callmend.jsontext import JsonObject
 from callmend.policy.judging import wrappers
+from callmend.policy.judging.access import ANYONE, Access, barring_rule
 from callmend.policy.judging.checks import RunCheck, beside_loop, in_place
 from callmend.policy.judging.completion import Completion
 from callmend.policy.judging.evaluation import STRICTNESS, RuleEvaluation, Ruling, fault
@@ -23,13 +24,15 @@ _THREADS = Functions(max_hung=math.inf)  # judging always ends, so work that was
 
 
 class Rulebook:
-    def __init__(self, policy: Policy, tools: Sequence[Tool]) -> None:
+    def __init__(self, policy: Policy, tools: Sequence[Tool], access: Access = ANYONE) -> None:
         self.policy = policy
-        tools = [*tools, *_offers(policy, {tool.name for tool in tools})]
+        tools = [*tools, *_offers(policy, {tool.name for tool in tools}, access)]
         self.offered: Mapping[str, Tool] = {tool.name: _as_offered(policy, tool) for tool in tools}
         ruled = policy.clauses or policy.default != "allow" or policy.unknown != "reask" or policy.text_calls == "off"
         tool_policies = [ToolPolicy(policy, tool) for tool in tools] if ruled else []
-        self.toolbox = Toolbox([each.checked() for each in tool_policies] or tools)
+        # The tools to keep from the model, each with the rule that bars it. A call to one is still judged, and denied.
+        self.barred = {each.tool.name: rule for each in tool_policies if (rule := barring_rule(policy, each, access))}
+        self.toolbox = Toolbox([each.checked() for each in tool_policies] or tools, unlisted=self.barred)
         self.shown = tuple([each.shown() for each in tool_policies] or tools)
         self.hidden: Mapping[str, frozenset[str]] = {
             each.tool.name: frozenset(map(str, each.hidden)) for each in tool_policies if each.hidden
@@ -249,9 +252,11 @@ def _apply(verdict: Verdict, rulings: list[Ruling]) -> None:
         verdict.shadow = f"{recorded.action} {recorded.rule}"
 
 
-def _offers(policy: Policy, present: set[str]) -> list[Tool]:
+def _offers(policy: Policy, present: set[str], access: Access) -> list[Tool]:
     """The tools to add. One whose MCP server has not described it yet is left out."""
-    lacking = [name for name in policy.offered if name not in present]
+    lacking = [
+        name for name in policy.offered if name not in present and all(map(access.admits, policy.applying(name)))
+    ]
     return [Tool(name) for name in lacking if policy.registered_schemas(name, policy.matching(name))]
 
 

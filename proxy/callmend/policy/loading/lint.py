@@ -211,13 +211,13 @@ def _argument(policy: Policy, clause: Clause, name: str, argument: Argument) -> 
 
 def _execution(policy: Policy, clause: Clause) -> Iterator[Mistake]:
     entry = clause.entry
-    for key in ("execute", "offer"):
-        if getattr(entry, key) and is_glob(clause.pattern):
+    for key, given in (("execute", entry.execute), ("offer", entry.offer is True)):
+        if given and is_glob(clause.pattern):
             yield _mistake(clause, (key,), "cannot go with a glob", "give each such tool an entry under its own name")
     if entry.execute and entry.execute.mcp and entry.execute.mcp not in policy.servers:
         fix = likely(entry.execute.mcp, policy.servers) or "add it under mcp"
         yield _mistake(clause, ("execute", "mcp"), f'no server is named "{entry.execute.mcp}"', fix)
-    if entry.offer and not is_glob(clause.pattern) and not clause.document.mistakes:
+    if entry.offer is True and not is_glob(clause.pattern) and not clause.document.mistakes:
         execution = policy.executions.get(clause.pattern)
         if not (execution and execution.mcp) and not policy.registered_schemas(
             clause.pattern, policy.matching(clause.pattern)

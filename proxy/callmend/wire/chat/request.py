@@ -1,7 +1,7 @@
 """A Chat Completions request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from callmend.core.calls import Tool
 from callmend.core.conversation import ReplyConstraints
@@ -106,6 +106,12 @@ class ChatRequest(Request):
         if not (self.streamed and self.offer.shown and self.token_limit) or self.wants_usage:
             return {}
         return {"stream_options": (self.get("stream_options", dict) or {}) | {"include_usage": True}}
+
+    def choice_without(self, names: Collection[str]) -> Json:
+        choice = self.value("tool_choice")
+        listed = choice["allowed_tools"]
+        listed["tools"] = [tool for tool in objects_in(listed["tools"]) if _name(tool) not in names]
+        return choice
 
     def free_choice(self) -> JsonObject:
         choice = self.value(self._choice_field)

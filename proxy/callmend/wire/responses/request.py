@@ -193,6 +193,13 @@ class ResponsesRequest(Request):
         parallel = self.get("parallel_tool_calls", bool) is not False
         return ReplyConstraints(allowed, forced and bool(self.offer.shown), parallel, json_output, schema)
 
+    def choice_without(self, names: Collection[str]) -> Json:
+        choice = self.value("tool_choice")
+        if member(choice, "type") == "allowed_tools":
+            listed = [(tool, self._meant(_chosen(tool))) for tool in objects_in(choice["tools"])]
+            choice["tools"] = [tool for tool, meant in listed if not meant or meant.difference(names)]
+        return choice
+
     def free_choice(self) -> JsonObject:
         choice = self.value("tool_choice")
         if member(choice, "type") == "allowed_tools":
