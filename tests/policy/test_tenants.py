@@ -155,5 +155,5 @@ def test_a_rejection_quotes_the_condition_and_its_line(tmp_path):
         """,
     )
     verdict = judge(policy, "t", {"n": 900})
-    assert verdict.message.endswith("The rule at policy.yaml:5 applies: `args.n > 500`.")
+    assert verdict.message == "The policy does not allow this call, since `args.n > 500` (policy.yaml:5)."
     assert judge(policy, "t", {"n": 1}).message == "Not one."

@@ -117,7 +117,8 @@ class Replay:
         if not call.problem and self._undescribed(entry):
             return "mcp"
         verdict = self._judge(rulebook, call, entry, _VOUCHES_FOR_ALL)
-        before, after = _standing(entry.action, entry.shadow), _standing(verdict.action, verdict.shadow)
+        before = _standing(_judged_action(entry), entry.shadow)
+        after = _standing(verdict.action, verdict.shadow)
         if rulebook.needs_conversation(verdict.name):
             at_worst = self._judge(rulebook, call, entry, NO_CONVERSATION)
             if _standing(at_worst.action, at_worst.shadow) != after:
@@ -179,6 +180,13 @@ def _as_made(entry: AuditEntry) -> Call:
     free_text = entry.kind == "text" and entry.written is None
     name = entry.tool if unreadable else entry.raw_name or entry.tool
     return Call(name, entry.raw, free_text=free_text, problem=problem if unreadable else None, written=entry.written)
+
+
+def _judged_action(entry: AuditEntry) -> str:
+    """The verdict that a call had before a limit denied it."""
+    if entry.reason != "limit" or entry.action != "deny":
+        return entry.action
+    return "approve" if entry.approval else "allow"
 
 
 def _standing(action: str, shadow: str) -> Standing:

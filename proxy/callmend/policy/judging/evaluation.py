@@ -58,7 +58,7 @@ class Ruling(NamedTuple):
         if self.said:
             return self.said
         if self.condition and self.action != "allow":
-            return f"{_MESSAGES[self.action]} The rule at {self.rule} applies: `{self.condition}`."
+            return f"{_MESSAGES[self.action].removesuffix('.')}, since `{self.condition}` ({self.rule})."
         return _MESSAGES[self.action]
 
     def rank(self) -> tuple[int, bool, str, str, str]:
