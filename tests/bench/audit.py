@@ -14,6 +14,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from urllib.parse import urlencode
 
 from callmend.core.calls import Problem, Repair
 from callmend.core.ports import Swap
@@ -150,15 +151,18 @@ def dashboard(folder, location, entries):
         for path in ("approvals", *periods, *(f"calls?limit=25{where}" for where in filters)):
             with stopwatch(path):
                 proxy.admin(path).raise_for_status()
+        for label, names in CROSSED.items():
+            with stopwatch(f"totals and calls of 30 d, {label}"):
+                for route in ("totals?", "calls?limit=25&"):
+                    proxy.admin(route + urlencode({"seconds": 30 * DAY, **names})).raise_for_status()
         with chromium() as browser:
             page = browser.new_page()
-            page.goto(f"{proxy.url}/healthz")  # so that the browser's own start is not timed
-            with stopwatch("the page, in Chromium"):
-                page.goto(f"{proxy.url}/admin#token={ADMIN_TOKEN}")
-                page.wait_for_selector("main:has(#tools tr):has(#list li)")
-            with stopwatch("the page, changed to 30 days"):
-                page.select_option("#period", str(30 * DAY))
-                page.wait_for_selector(".bars > :nth-child(31):last-child", state="attached")
+            page.goto(f"{proxy.url}/admin#token={ADMIN_TOKEN}")  # so that the browser's own start is not timed
+            page.wait_for_selector("#list li")
+            for label, names in {"no filter": {}, **CROSSED}.items():
+                with stopwatch(f"the page for 30 d, {label}"):
+                    page.goto(f"{proxy.url}/admin?{urlencode({'period': 30 * DAY, **names})}#token={ADMIN_TOKEN}")
+                    page.wait_for_selector("main:has(#tools tr):has(#list li)")
 
 
 async def main(location, options):
@@ -168,6 +172,9 @@ async def main(location, options):
     start, gap = time.time() - 29 * DAY, 29 * DAY / options.entries
     for first in range(0, options.entries, 2000):
         await add(store, *(call(start + n * gap, options.random_ids) for n in range(first, first + 2000)))
+        if first == options.entries // 4000 * 2000:  # so that there is a call for the narrowest filter, far back
+            names = {name: value for name, value in CROSSED["all six"].items() if name != "cause"}
+            await add(store, entry(at=start + first * gap, **names, **FAULTS["repaired"]))
     await store.prune()
     await recording(store, "full store", options.random_ids)  # each call pushes an old one out
     await timed("prune nothing", store.prune())
