@@ -48,7 +48,7 @@ class State(Protocol):
         """As `get`, for values that a request can do without. Raises StoreError sooner than wait for a slow store."""
 
     async def keys(self, prefix: str) -> list[str]:
-        """The live keys that start with `prefix`, sorted. Quick only under `approval:` and `waiting:`."""
+        """The live keys that start with `prefix`, sorted. Quick only under the store's LISTED prefixes."""
 
     async def put(self, key: str, value: bytes, seconds: float) -> None: ...
 

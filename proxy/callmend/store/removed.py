@@ -34,15 +34,19 @@ def buckets_for(where: Filter, now: float) -> list[Bucket]:
 
 def count_in_buckets(rows: Sequence[Row], keep: float, now: float) -> dict[Bucket, Tables]:
     """Leaves out the buckets that would have expired already."""
-    by_bucket: dict[tuple[int, int], list[Row]] = defaultdict(list)
-    for step in STEPS:
-        for row in rows:
-            by_bucket[step, int(row.at) // step * step].append(row)
-    counted = {}
-    for (step, start), group in by_bucket.items():
-        bucket = Bucket(step, start)
-        if seconds_left(bucket, keep, now) > 0:
-            counted[bucket] = _count(group)
+    by_minute: dict[int, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_minute[int(row.at) // 60 * 60].append(row)
+    # Rows that go into the same buckets are counted together, and only once.
+    groups: dict[tuple[Bucket, ...], list[Row]] = defaultdict(list)
+    for minute, group in by_minute.items():
+        buckets = [Bucket(step, minute // step * step) for step in STEPS]
+        groups[tuple(bucket for bucket in buckets if seconds_left(bucket, keep, now) > 0)] += group
+    counted: dict[Bucket, Tables] = defaultdict(new_tables)
+    for live, group in groups.items():
+        tables = _count(group)
+        for bucket in live:
+            add_tables(counted[bucket], tables)
     return counted
 
 
