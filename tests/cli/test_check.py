@@ -35,7 +35,7 @@ def test_a_passing_test(check, test):
 @pytest.mark.parametrize(
     ("test", "said"),
     [
-        ("expect: allow", "expected allow, got approve by p.yaml:3: This call needs approval."),
+        ("expect: allow", "expected allow, got approve by p.yaml:3: This call needs approval, since `args.amount"),
         ("expect: approve, shadow: deny", "expected deny in shadow, got nothing"),
         ("expect: approve, delivered: {amount: 9}", 'expected {"amount":9} to be delivered, got {"amount":900}'),
     ],

@@ -78,3 +78,8 @@ def test_the_library_hides_them_too():
     assert names({"role": "guest"}) == ["read"]
     assert registry.call("purge", {}, {"role": "guest"})["error"]["code"] == "denied"
     assert "purge" not in str(registry.call("made_up", {}, {"role": "guest"}))
+
+
+def test_the_model_is_not_asked_to_correct_a_call_to_a_barred_tool(tmp_path):
+    [verdict] = rulebook_of(tmp_path, {"action": "deny"}, Caller()).judge([Call("t", "{broken")], Caller(), "")
+    assert (verdict.action, verdict.rule) == ("deny", "policy.yaml:2")

@@ -1,35 +1,26 @@
-"""What a policy needs to know of a tool's schema, and the changes it makes to one."""
+"""What a policy needs to know of a tool's schema: which arguments it has, at any depth."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
+from collections.abc import Iterator
 from urllib.parse import unquote
 
-from callmend.jsontext import Json, JsonObject, dumps
+from callmend.jsontext import Json, JsonObject
 from callmend.policy.mistakes import likely
 from callmend.policy.names import fold
-from callmend.policy.paths import EACH, ArgumentPath, Step, copied
+from callmend.policy.paths import EACH, ArgumentPath, Step
 from callmend.schema.contract import Contract
 
-_TYPE_OF_KEYWORD = {
-    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), "number"),
-    **dict.fromkeys(("minLength", "maxLength", "pattern", "format"), "string"),
-    **dict.fromkeys(("items", "minItems", "maxItems", "uniqueItems", "contains"), "array"),
-    **dict.fromkeys(("properties", "required", "additionalProperties"), "object"),
-}
 _COMBINING = ("allOf", "anyOf", "oneOf")
-_TYPING = {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
-_DEFINITIONS = ("#/$defs/", "#/definitions/")
 _MAX_SEARCHED = 500  # places, when a name is looked for at any depth
 
 
 def declared(schema: Json, steps: tuple[Step, ...] = ()) -> JsonObject:
     """The keys that `schema` names for the object at `steps`, each with a schema of its own."""
-    return {name: inner for part in _parts_at(schema, steps) for name, inner in _properties(part).items()}
+    return {name: inner for part in parts_at(schema, steps) for name, inner in properties_of(part).items()}
 
 
 def at(schema: Json, path: ArgumentPath) -> Json:
     """The schema of the value at `path`, or None where `schema` does not declare it."""
-    found = [inner for part in _parts_at(schema, path.steps[:-1]) for inner in _below(part, path.steps[-1])]
+    found = [inner for part in parts_at(schema, path.steps[:-1]) for inner in below(part, path.steps[-1])]
     return found[-1] if found else None
 
 
@@ -47,15 +38,15 @@ def spelled_as_in(schema: Json, path: ArgumentPath) -> ArgumentPath:
 def rules_out(schema: Json, path: ArgumentPath) -> bool:
     """Whether, below the top level, `schema` describes a value on the way that has no room for the next step."""
     for depth, step in enumerate(path.steps[1:], 1):
-        parts = _parts_at(schema, path.steps[:depth])
-        if any(_below(part, step) for part in parts):
+        parts = parts_at(schema, path.steps[:depth])
+        if any(below(part, step) for part in parts):
             continue
         types = {name for part in parts for name in _types(part)}
         if types and ("array" if step is EACH else "object") not in types:
             return True
         takes_any = any(part.get("additionalProperties", False) is not False for part in parts)
         patterned = any("patternProperties" in part for part in parts)
-        return any(map(_properties, parts)) and not takes_any and not patterned
+        return any(map(properties_of, parts)) and not takes_any and not patterned
     return False
 
 
@@ -86,7 +77,7 @@ def likely_path(schema: Json, path: ArgumentPath) -> str:
 
 
 def takes_list(schema: Json, path: ArgumentPath) -> bool:
-    types = {name for part in _parts_at(schema, path.steps) for name in _types(part)}
+    types = {name for part in parts_at(schema, path.steps) for name in _types(part)}
     return not types or "array" in types
 
 
@@ -96,103 +87,10 @@ def refuses(contract: Contract, name: str) -> bool:
 
 
 def required(schema: Json) -> set[str]:
-    return {name for part in _parts(schema, schema, ("allOf",)) for name in _required(part)}
+    return {name for part in parts_of(schema, schema, ("allOf",)) for name in required_by(part)}
 
 
-def without(schema: Json, paths: Iterable[ArgumentPath], *, declarations: bool) -> Json:
-    """`schema`, no longer requiring `paths`; and with `declarations`, no longer naming them."""
-    schema = copied(schema)
-    for path in paths:
-        for part in _parts_to_edit(schema, path.steps[:-1]):
-            for holder in part, _properties(part):  # a faulty schema has `required` among its properties
-                if _required(holder):
-                    holder["required"] = [name for name in holder["required"] if name != path.name]
-            if declarations:
-                _properties(part).pop(path.name, None)
-    return schema
-
-
-def asking(path: ArgumentPath, keywords: JsonObject, own: Json, *, strict: bool) -> JsonObject:
-    """A schema that holds the value at `path` to `keywords`, beside the tool's `own` schema."""
-    for depth in range(len(path.steps), 0, -1):
-        keywords = typed(keywords, at(own, ArgumentPath(path.steps[:depth])))
-        if strict:
-            keywords = nullable(keywords)
-        step = path.steps[depth - 1]
-        keywords = {"items": keywords} if step is EACH else {"properties": {step: keywords}}
-    return keywords
-
-
-def respelled(schema: Json, spelling: Mapping[str, str]) -> Json:
-    """`schema`, with its arguments under the names that the tool has for them."""
-    schema = copied(schema)
-    for part in _parts_at(schema, ()):
-        if _required(part):
-            part["required"] = [spelling.get(name, name) for name in part["required"]]
-        if _properties(part):
-            part["properties"] = {spelling.get(name, name): inner for name, inner in part["properties"].items()}
-    return schema
-
-
-def typed(keywords: JsonObject, own: Json) -> JsonObject:
-    """`keywords`, with the type that they imply if nothing else gives one: `maximum` alone lets "5000" pass."""
-    types = {_TYPE_OF_KEYWORD[keyword] for keyword in keywords if keyword in _TYPE_OF_KEYWORD}
-    if len(types) != 1 or _TYPING.intersection(keywords) or (isinstance(own, dict) and _TYPING.intersection(own)):
-        return keywords
-    return {"type": types.pop()} | keywords
-
-
-def nullable(keywords: JsonObject) -> JsonObject:
-    """Strict mode makes a model send null for what it leaves out. The tool's own schema says whether it may."""
-    keywords = dict(keywords)
-    if "const" in keywords:
-        keywords["enum"] = [keywords.pop("const")]
-    for keyword, null in (("type", "null"), ("enum", None)):
-        if keyword in keywords:
-            choices = keywords[keyword] if isinstance(keywords[keyword], list) else [keywords[keyword]]
-            keywords[keyword] = choices if null in choices else [*choices, null]
-    return keywords
-
-
-def showing(schema: Json, constraints: list[tuple[ArgumentPath, JsonObject]], *, strict: bool) -> Json:
-    """`schema`, telling the model of further constraints on the arguments that it declares.
-
-    Each provider's strict mode refuses other keywords, so there they go into the description.
-    """
-    schema = copied(schema)
-    for path, keywords in constraints:
-        for part in _parts_to_edit(schema, path.steps[:-1]):
-            for inner in _below(part, path.steps[-1]):
-                if isinstance(inner, dict):
-                    _show(inner, keywords, strict)
-    return schema
-
-
-def _show(inner: JsonObject, keywords: JsonObject, strict: bool) -> None:
-    notes = [inner.get("description"), keywords.get("description")]
-    for keyword, value in sorted(keywords.items()):
-        if keyword in ("description", "title", "$ref") or (keyword in inner and inner[keyword] == value):
-            continue
-        if not strict and (keyword not in inner or _replaces(keyword, value, inner[keyword])):
-            inner[keyword] = copied(value)
-        elif keyword not in ("type", "properties", "additionalProperties"):
-            notes.append(f"({keyword}: {dumps(value).decode()})")
-    if text := " ".join(dict.fromkeys(note for note in notes if note and isinstance(note, str))):
-        inner["description"] = text
-
-
-def _replaces(keyword: str, new: Json, old: Json) -> bool:
-    """Whether `new` says all that `old` does."""
-    try:
-        if keyword == "enum":
-            return all(choice in old for choice in new)
-        tighter = new <= old if "max" in keyword.lower() else new >= old if "min" in keyword.lower() else False
-        return keyword == "default" or bool(tighter)
-    except TypeError:
-        return False
-
-
-def _parts(root: Json, schema: Json, through: tuple[str, ...] = _COMBINING) -> Iterator[JsonObject]:
+def parts_of(root: Json, schema: Json, through: tuple[str, ...] = _COMBINING) -> Iterator[JsonObject]:
     """`schema`, which stands within `root`, and the subschemas that describe the same value."""
     parts, seen = [schema], set()
     while parts:
@@ -201,71 +99,19 @@ def _parts(root: Json, schema: Json, through: tuple[str, ...] = _COMBINING) -> I
             seen.add(id(part))
             yield part
             parts += [branch for key in through if isinstance(part.get(key), list) for branch in part[key]]
-            parts.append(_target(root, part.get("$ref")))
+            parts.append(target(root, part.get("$ref")))
 
 
-def _parts_at(schema: Json, steps: tuple[Step, ...]) -> list[JsonObject]:
+def parts_at(schema: Json, steps: tuple[Step, ...]) -> list[JsonObject]:
     """The subschemas that describe the value at `steps`."""
-    parts = list(_parts(schema, schema))
+    parts = list(parts_of(schema, schema))
     for step in steps:
-        inner = [below for part in parts for below in _below(part, step)]
-        parts = list(_parts(schema, {"allOf": inner}))[1:]
+        inner = [each for part in parts for each in below(part, step)]
+        parts = list(parts_of(schema, {"allOf": inner}))[1:]
     return parts
 
 
-def _parts_to_edit(schema: Json, steps: tuple[Step, ...]) -> list[JsonObject]:
-    """The same, once they describe no other value: `buyer` and `seller` may have shared one definition."""
-    if not steps or not isinstance(schema, dict):
-        return _parts_at(schema, steps)
-    _gather_definitions(schema)
-    for depth in range(1, len(steps) + 1):
-        inner = [below for part in _parts_at(schema, steps[: depth - 1]) for below in _below(part, steps[depth - 1])]
-        cloned: dict[str, str] = {}
-        for part in _parts(schema, {"allOf": inner}):
-            reference = part.get("$ref")
-            if _target(schema, reference) is None:
-                continue
-            if reference not in cloned and sum(other["$ref"] == reference for other in _referring(schema)) > 1:
-                cloned[part["$ref"]] = _define_copy(schema, part["$ref"])
-            part["$ref"] = cloned.get(part["$ref"], reference)
-    return _parts_at(schema, steps)
-
-
-def _gather_definitions(schema: JsonObject) -> None:
-    """Makes each reference lead to a definition. Zod writes `#/properties/buyer` where it uses a type again."""
-    moved: dict[str, str] = {}
-    while parts := [part for part in _referring(schema) if _leads_to_no_definition(schema, part["$ref"])]:
-        for part in parts:
-            if part["$ref"] not in moved:
-                moved[part["$ref"]] = _define_copy(schema, part["$ref"])
-            part["$ref"] = moved[part["$ref"]]
-
-
-def _leads_to_no_definition(schema: JsonObject, reference: str) -> bool:
-    is_definition = reference.startswith(_DEFINITIONS) and reference.count("/") == 2
-    return not is_definition and _target(schema, reference) is not None
-
-
-def _define_copy(schema: JsonObject, reference: str) -> str:
-    """Adds a copy of what `reference` leads to, and returns the reference to that."""
-    copy = copied(_target(schema, reference))
-    if reference == "#":
-        copy = {key: item for key, item in copy.items() if key not in ("$defs", "definitions", "$id", "$schema")}
-    definitions = schema.setdefault("$defs", {})
-    name = next(name for number in count(1) if (name := f"Type{number}") not in definitions)
-    definitions[name] = copy
-    return f"#/$defs/{name}"
-
-
-def _referring(value: Json) -> Iterator[JsonObject]:
-    if isinstance(value, dict) and isinstance(value.get("$ref"), str):
-        yield value
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _referring(inner)
-
-
-def _target(schema: Json, reference: Json) -> Json:
+def target(schema: Json, reference: Json) -> Json:
     if not isinstance(reference, str) or reference.partition("/")[0] != "#":
         return None
     for step in reference.split("/")[1:]:
@@ -275,10 +121,10 @@ def _target(schema: Json, reference: Json) -> Json:
     return schema
 
 
-def _below(part: JsonObject, step: Step) -> list[Json]:
+def below(part: JsonObject, step: Step) -> list[Json]:
     """The subschemas that `part` has for one key, or for the items of a list."""
     if step is not EACH:
-        return [_properties(part)[step]] if step in _properties(part) else []
+        return [properties_of(part)[step]] if step in properties_of(part) else []
     found = []
     for keyword in ("prefixItems", "items"):
         if isinstance(part.get(keyword), list):
@@ -290,12 +136,12 @@ def _below(part: JsonObject, step: Step) -> list[Json]:
 
 def _types(part: JsonObject) -> list[str]:
     types = part.get("type", [])
-    return types if isinstance(types, list) else [types]
+    return [name for name in (types if isinstance(types, list) else [types]) if isinstance(name, str)]
 
 
-def _properties(part: JsonObject) -> JsonObject:
+def properties_of(part: JsonObject) -> JsonObject:
     return part["properties"] if isinstance(part.get("properties"), dict) else {}
 
 
-def _required(part: JsonObject) -> list[str]:
+def required_by(part: JsonObject) -> list[str]:
     return part["required"] if isinstance(part.get("required"), list) else []

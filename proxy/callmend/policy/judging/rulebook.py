@@ -141,6 +141,10 @@ class Rulebook:
             said = f"A reply may make at most {most} call{'s' * (most > 1)}."
             shadow = self.policy.shadow and verdict.name not in self.policy.executions
             _apply(verdict, [Ruling("deny", "max_calls", self.policy.max_calls_rule, said, shadow)])
+        if verdict.action == "reask" and verdict.name in self.barred:  # no correction could pass
+            _apply(
+                verdict, [Ruling("deny", "action", self.barred[verdict.name], "The policy does not allow this tool.")]
+            )
         if verdict.action == "allow" and (found := self._by_tool.get(verdict.name)):
             try:
                 self._decide(verdict, *found, caller, model, run_check, evidence)

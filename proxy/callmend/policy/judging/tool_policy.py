@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from callmend.core.calls import ResultRules, Shaping, Tool
 from callmend.jsontext import Json
-from callmend.policy import schemas
+from callmend.policy import schema_edits, schemas
 from callmend.policy.clause import Clause
 from callmend.policy.judging.nested import NestedRepairs, WatchedKey
 from callmend.policy.names import fold, is_glob
@@ -91,9 +91,9 @@ class ToolPolicy:
         beside = self._registered
         if registered_leads and self.tool.kind != "text":  # free text has a schema of its own
             beside = beside[1:]
-        found = [schemas.respelled(schema, self.spelling) for schema in beside]
+        found = [schema_edits.respelled(schema, self.spelling) for schema in beside]
         if registered_leads and self.tool.schema is not None:
-            found.append(schemas.without(self.tool.schema, self._refused(self.tool.schema), declarations=True))
+            found.append(schema_edits.without(self.tool.schema, self._refused(self.tool.schema), declarations=True))
         return found
 
     def _defect(self) -> tuple[str, str] | None:
@@ -152,7 +152,7 @@ class ToolPolicy:
                 self.defaults[path] = argument.default
         self.secrets = tuple(sorted(secrets))
         self.constraints = [
-            schemas.asking(path, argument.keywords, self.schema, strict=self.tool.strict)
+            schema_edits.asking(path, argument.keywords, self.schema, strict=self.tool.strict)
             for path, argument in self.arguments
             if argument.keywords
         ]
@@ -209,7 +209,7 @@ class ToolPolicy:
         """The tool as the model's own call is checked: what the policy will fill in is not required of it."""
         own, *others = self.schema, *self.schemas
         if filled := [*self.hidden, *self.defaults]:
-            own, *others = (schemas.without(schema, filled, declarations=False) for schema in (own, *others))
+            own, *others = (schema_edits.without(schema, filled, declarations=False) for schema in (own, *others))
         top_level = [(path.head, argument) for path, argument in self.arguments if not path.is_nested]
         shaping = Shaping(
             schemas=(*others, *self.constraints),
@@ -258,7 +258,9 @@ class ToolPolicy:
         gone = [*self._refused(schema), *(schemas.spelled_as_in(schema, path) for path in sorted(self.hidden, key=str))]
         hidden_keys = {fold(path.head) for path in self.hidden if not path.is_nested}
         gone += [ArgumentPath((name,)) for name in own if fold(name) in hidden_keys]
-        schema = schemas.without(schemas.showing(schema, constraints, strict=tool.strict), gone, declarations=True)
+        schema = schema_edits.without(
+            schema_edits.showing(schema, constraints, strict=tool.strict), gone, declarations=True
+        )
         description = next((c.entry.description for c in self.clauses if c.entry.description), tool.description)
         if not description and self._own:
             description = self._own.description

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
-from callmend.policy import schemas
+from callmend.policy import schema_edits, schemas
 from callmend.policy.clause import Clause
 from callmend.policy.format import Argument
 from callmend.policy.loading.toolfile import SCHEMA_KEYS
@@ -201,7 +201,7 @@ def _argument(policy: Policy, clause: Clause, name: str, argument: Argument) -> 
     own = next(iter(registered), None)
     path = ArgumentPath((name,)) if name in schemas.declared(own) else parse(name)
     try:
-        contract = compile_contract((schemas.asking(path, argument.keywords, own, strict=False), *registered))
+        contract = compile_contract((schema_edits.asking(path, argument.keywords, own, strict=False), *registered))
     except SchemaError:
         return
     for problem in explain(path.around(argument.default), contract.node):
