@@ -20,7 +20,7 @@ TURNS = [
     ([[BAD], [MISSPELT]], "reasked repaired", 1),
     ([[BAD]] * 3, "reasked reasked rejected", 2),
     ([[GOOD, ("wipe", {})], [GOOD]], "withheld rejected valid", 0),
-    ([[("made_up", {})]], "reasked", 1),
+    ([[("made_up", {})]], "reasked", 2),
     ([[("send", {})]], "withheld", 0),
 ]
 

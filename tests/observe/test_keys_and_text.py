@@ -100,7 +100,7 @@ def test_a_key_that_is_only_forwarded_is_not_shown_or_stored(proxy, model):
 
 def test_hostile_text_forges_no_header_log_line_metric_or_escape(keyed, model, route):
     start = len(keyed.log)
-    model.play(otherwise=Says(calls=[("book", {"room": "a", HOSTILE: HOSTILE})]))
+    model.play(otherwise=Says(calls=[("book", {HOSTILE: HOSTILE})]))
     answer = post(keyed, route, KEYS["CALLER"], name=HOSTILE)
     assert "forged" in answer.text
     assert "forged" not in str(answer.headers.raw)

@@ -80,8 +80,8 @@ class Got:
 
     @property
     def added(self):
-        """What the last request to the model has after the client's own message."""
-        return self.asked[-1]["messages"][1:]
+        """What the first re-ask has after the client's own message."""
+        return self.asked[1]["messages"][1:]
 
 
 def calls_in(message):

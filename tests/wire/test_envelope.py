@@ -45,7 +45,7 @@ def raw(route, data):
 )
 def test_arguments_that_a_client_could_read_otherwise_are_sent_back(socketless, route, arguments):
     answered = socketless.post(route, request(route), calls("pay", arguments))
-    assert (delivered(route, answered.body).calls, len(answered.asked)) == ([], 2)
+    assert (delivered(route, answered.body).calls, len(answered.asked)) == ([], 3)
 
 
 @pytest.mark.parametrize("amount", ["1", '"1"'], ids=["valid", "repaired"])

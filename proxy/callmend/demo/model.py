@@ -39,7 +39,8 @@ async def _complete(request: web.Request) -> web.Response:
 
 
 def _reply(messages: list[JsonObject]) -> JsonObject:
-    scene = SCENES.get(str(messages[0].get("content")))
+    question, _, note = str(messages[0].get("content")).partition("\n\n")
+    scene = SCENES.get(question)
     if scene is None:
         return {"content": _UNSCRIPTED}
     results = [json.loads(message["content"]) for message in messages if message["role"] == "tool"]
@@ -47,7 +48,7 @@ def _reply(messages: list[JsonObject]) -> JsonObject:
         return {"content": scene.answer.format(**results[-1]["data"])}
     if len(results) >= len(scene.tries):
         return {"content": scene.apology}
-    said = scene.tries[len(results)]
+    said = scene.tries[-1] if note else scene.tries[len(results)]
     if isinstance(said, str):
         return {"content": said}
     function = {"name": said[0], "arguments": said[1]}

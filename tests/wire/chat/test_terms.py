@@ -57,7 +57,7 @@ def test_interleaved_choices_stay_apart(ask):
     chunks += [chunk(finish="tool_calls", index=n) for n in (1, 0)]
     got = ask(STREAM, streamed([*chunks, "[DONE]"]), calls("book", ROOM_1, text="Again."), n=2)
     assert [(c["message"]["content"], calls_in(c["message"])) for c in got.whole["choices"]] == [
-        ("One.\n\nAgain.", [("book", ROOM_1)]),
+        ("One.", [("book", ROOM_1)]),
         ("Two.", [("book", ROOM_2)]),
     ]
 

@@ -101,6 +101,7 @@ def test_a_token_is_not_sent_again_with_a_re_ask(proxy, model, stream):
 
 
 def test_the_client_gets_no_token_for_a_request_that_it_never_made(proxy, model, stream):
-    replies = reply(tool_use("book", BAD), stop="tool_use"), reply(text("Sorry"), stop="max_tokens", details=RESUMABLE)
+    cut_off = reply(text("Sorry"), stop="max_tokens", details=RESUMABLE)
+    replies = reply(tool_use("book", BAD), stop="tool_use"), reply(text("Sorry"), stop="end_turn"), cut_off
     got, sent = turn(proxy.url, model, stream, BetaAutoResumeMiddleware(max_resumes=2), *replies)
-    assert (got, len(sent)) == ((["Sorry"], "max_tokens"), 2)
+    assert (got, len(sent)) == ((["Sorry"], "max_tokens"), 3)

@@ -50,7 +50,7 @@ def test_a_policy_covers_tools_without_a_schema(governed, model, create, name):
 def test_a_call_that_the_client_would_find_no_handler_for_is_asked_for_again(proxy, model, create, wrong):
     model.play(message(wrong))
     got = create(proxy, tools=[BROWSER, {"name": "anything", "input_schema": {"type": "object"}}])
-    assert (uses(got), len(model.requests)) == ([], 2)
+    assert (uses(got), len(model.requests)) == ([], 3)
 
 
 def test_the_work_of_hosted_tools_passes_and_is_kept_through_a_re_ask(proxy, model, create):

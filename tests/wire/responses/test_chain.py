@@ -16,7 +16,7 @@ FIRST_TURNS = {
     "repaired name": [calls("functions.book", GOOD, thinks=THINKS)],
     "from text": [Says(IN_TEXT, thinks=THINKS)],
     "re-asked": [calls("book", BAD, text="First.", thinks=THINKS), calls("book", GOOD, thinks=THINKS)],
-    "re-asked, from text": [calls("book", BAD, thinks=THINKS), Says(f"Again.\n{IN_TEXT}", thinks=THINKS)],
+    "re-asked, from text": [calls("book", BAD, thinks=THINKS), Says(IN_TEXT, thinks=THINKS)],
     "re-asked, repaired JSON": [calls("book", BAD, thinks=THINKS), calls("book", "{room: '12'}", thinks=THINKS)],
     "rejected": [calls("book", BAD, thinks=THINKS)] * 3,
 }

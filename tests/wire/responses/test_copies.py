@@ -56,12 +56,11 @@ def test_re_asks_continue_one_response(proxy, model, create):
     model.play(
         calls("book", BAD, text="One.", thinks="A"), calls("book", BAD), calls("book", GOOD, text="Three.", thinks="C")
     )
-    got = create(proxy)
+    got = create(proxy, [user("Book room 12.")])
     assert [found["type"] for found in got["output"]] == [
         "reasoning",
         "message",
         "reasoning",
-        "message",
         "function_call",
     ]
     assert (got["usage"]["input_tokens"], got["usage"]["total_tokens"]) == (10, 25)

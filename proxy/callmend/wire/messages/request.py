@@ -110,7 +110,7 @@ class MessagesRequest(Request):
 
     def read_constraints(self) -> ReplyConstraints:
         if self.value("max_tokens") == 0:
-            return ReplyConstraints()  # it only fills the cache, and gets no output
+            return ReplyConstraints(allowed=frozenset())  # it only fills the cache, and gets no output
         choice = self.get("tool_choice", dict) or {}
         kind = choice.get("type")
         name = choice.get("name")

@@ -203,7 +203,7 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         """Whether the request's upstream has kept this attempt, and kept it as the conversation is to have it."""
         if not (self._upstream_remembers and attempt.whole.get("id")):
             return False
-        if attempt.fault or attempt.model or attempt.rewritten:
+        if attempt.fault or attempt.model or attempt.rewritten or self.asked.ask.note:
             return False
         ids = {answer.call.id for answer in answers}
         usable = {call.id for call in attempt.calls if call.id in ids and items.is_replayable(call.native)}

@@ -174,7 +174,7 @@ class ResponsesRequest(Request):
 
     def read_constraints(self) -> ReplyConstraints:
         if member(self.value("prompt_cache_options"), "prewarm") is True or self.value("generate") is False:
-            return ReplyConstraints()  # it only fills the cache, and gets no output
+            return ReplyConstraints(allowed=frozenset())  # it only fills the cache, and gets no output
         choice = self.value("tool_choice")
         allowed = frozenset[str]() if choice == "none" else None
         forced = choice == "required"
