@@ -51,8 +51,10 @@ class Escalation:
 
     async def settle_doubts(self, reply: Reply) -> Reply:
         """A corrected call among talk about an error needs no side question, where `read` will find it."""
-        if reply.doubtful and self.answers_failure and await asyncio.to_thread(self._call_in, reply.written):
-            return self._conversation.keep_as_text()
+        if reply.doubtful and self.answers_failure:
+            corrected = await asyncio.to_thread(self._call_in, reply.written)
+            if corrected:
+                return self._conversation.keep_as_text()
         return await doubts.settle(reply, self._conversation)
 
     async def read(self, reply: Reply) -> Reply:
@@ -62,7 +64,7 @@ class Escalation:
             if in_prose and self.form == "result" and self.answers_failure:
                 self.form = "prose"
             return reply
-        if reply.empty and reply.output_tokens >= _FEWEST_TOKENS_OF_A_CALL and self._callable_tools():
+        if self._has_lost_a_call(reply):
             return replace(reply, calls=[Call("", "", problem=wording.LOST)], lost=True)
         if reply.refused or reply.shown or not (self._correction or self._conversation.constraints.forced):
             return reply
@@ -71,6 +73,12 @@ class Escalation:
             return reply
         self._is_worded = True
         return replace(reply, calls=[call])
+
+    def _has_lost_a_call(self, reply: Reply) -> bool:
+        """Ollama drops a call that it cannot parse. Where a call is forced, the reminder does more than a repeat."""
+        if not reply.empty or reply.output_tokens < _FEWEST_TOKENS_OF_A_CALL:
+            return False
+        return not self._conversation.constraints.forced and bool(self._callable_tools())
 
     def _call_in(self, text: str) -> Call | None:
         toolbox = self.rulebook.toolbox
@@ -104,6 +112,10 @@ class Escalation:
         return self._fallback if self.form == "fallback" else ""
 
     @property
+    def was_pressed(self) -> bool:
+        return self._correction is not None and self._correction.was_pressed
+
+    @property
     def drops_text(self) -> bool:
         """Whether the reply's text is only talk about an error, or the call itself, should its calls pass."""
         return self._is_worded or self.form not in (None, "repeat", "fallback")
@@ -115,7 +127,7 @@ class Escalation:
         correction = self._correction
         if correction is None or self.form == "fallback":
             return
-        if self.form == "prose" or correction.was_pressed:
+        if self.form == "prose" or self.was_pressed:
             await asyncio.to_thread(self._guard, correction, verdicts)
 
     def _guard(self, correction: Correction, verdicts: Sequence[Verdict]) -> None:

@@ -152,9 +152,11 @@ class Turn:
         answers = telling.answers(settled) if reply.calls and not reply.lost else []
         if ends and reply.shown and not reply.calls:
             return Ending()  # output that has flowed to the client is judged only for the record
-        if ends:
-            return Ending(answers, escalation.own_question or telling.rejection(settled, policy.rejection))
         verdicts = [call.verdict for call in batch.calls]
+        if ends and judging.is_only_invalid(verdicts) and escalation.was_pressed:
+            return Ending(notice=escalation.own_question or telling.rejection(settled, policy.rejection))
+        if ends:
+            return Ending(answers, telling.rejection(settled, policy.rejection))
         self.progress.undeclared += undeclared.sent_back(verdicts)
         if judging.is_only_invalid(verdicts):
             correction = escalation.after_invalid(reply, verdicts)

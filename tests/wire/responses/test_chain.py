@@ -61,6 +61,8 @@ def test_another_replica_goes_on_from_a_changed_response(replicas, model, create
     assert history[0] == user()
     if name == "rejected":
         assert "was not made" in history[-2]["content"][0]["text"]
+    elif name == "re-asked, from text" and way != "previous":  # no reasoning is left that the failed call must precede
+        assert sum(found.get("type") == "function_call" for found in history) == 1
     else:
         assert sum(found.get("type") == "function_call" for found in history) == len(FIRST_TURNS[name])
 
@@ -73,7 +75,7 @@ def test_a_reference_to_a_repaired_call_gives_the_repaired_call(proxy, model, cr
 
 def test_a_response_names_the_previous_one_as_its_client_does(proxy, model, create):
     def echoing(received):
-        return response(previous_response_id=received.json.get("previous_response_id"))
+        return response(function_call("book", GOOD), previous_response_id=received.json.get("previous_response_id"))
 
     model.play(calls("book", BAD), calls("book", "{room: '12'}"), echoing)
     first = create(proxy)

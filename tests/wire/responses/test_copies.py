@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.model import streamed
-from tests.support.native import BAD, BOOK, GOOD, SLOPPY, call_item, events_of, function_call, response
+from tests.support.native import BAD, BOOK, GOOD, SLOPPY, call_item, events_of, function_call, response, user
 from tests.support.replies import Says, calls, responses_events
 
 
@@ -53,9 +53,7 @@ def test_the_streamed_commands_of_a_withheld_shell_call_are_withheld_too(governe
 
 
 def test_re_asks_continue_one_response(proxy, model, create):
-    model.play(
-        calls("book", BAD, text="One.", thinks="A"), calls("book", BAD), calls("book", GOOD, text="Three.", thinks="C")
-    )
+    model.play(calls("book", BAD, text="One.", thinks="A"), calls("book", BAD), calls("book", GOOD, thinks="C"))
     got = create(proxy, [user("Book room 12.")])
     assert [found["type"] for found in got["output"]] == [
         "reasoning",
