@@ -72,7 +72,9 @@ class Checked:
         if not self.request.streamed:
             budget.deadline = self._started + PLAIN_SECONDS
         reasks = ReaskCounter(services.observer, context)
-        self._turn = Turn(exchange, self._binding.rulebook, self._ledger, context, budget, reasks)
+        self._turn = Turn(
+            exchange, self._binding.rulebook, self._ledger, context, budget, reasks, self._provenance.evidence
+        )
         self._is_closed = False
         client.own_headers[REQUEST_HEADER] = context.request
 

@@ -105,7 +105,7 @@ class Provenance:
         given = marks.Given(self._past)
         found = marks.of_results(new, given)
         # A request with no tools may be one for a summary, whose "user" is a transcript that the application pasted.
-        repeats_are_the_users = bool(self._request.offer.shown)
+        repeats_are_the_users = bool(self._request.offer.declared)
         for moment in past.moments_in(self._replies):
             if isinstance(moment, Said):
                 found |= marks.of_reply(moment.text, given if repeats_are_the_users else None)

@@ -30,6 +30,7 @@ from callmend.core.calls import Caller, Verdict
 from callmend.core.events import AuditEntry
 from callmend.core.ports import Swap, Take
 from callmend.ledger.limits import Place, places
+from callmend.ledger.provenance import clear_marks
 from callmend.ledger.running import Run
 from callmend.ledger.services import Services
 from callmend.ledger.standing import NOT_PASSED, Standing, rejected
@@ -129,6 +130,9 @@ class Admission:
             self.taken = [place.take for place in needed if outcomes[place.index].state == "delivered"]
             await run.all()
             self.record(tickets, run.outcomes)
+            for ticket, outcome in zip(tickets, outcomes, strict=True):
+                if ticket.marks and ticket.approval and outcome.passed:
+                    await clear_marks(self._services.state, ticket.marks)
             return run.outcomes
         finally:
             await run.finish()

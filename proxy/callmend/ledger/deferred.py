@@ -22,6 +22,7 @@ from callmend.ledger.standing import Standing, rejected
 from callmend.ledger.tickets import WAITING, Ticket, WaitingBatch
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
+from callmend.policy.provenance.evidence import Evidence
 
 _SWEEP_SECONDS = 0.5
 _OTHER_SERVERS_SECONDS = 3.0  # a server that has the executor takes an approved batch within one sweep
@@ -115,7 +116,9 @@ class DeferredCalls:
             return  # its MCP server is still starting
         entries = [ticket.entry for ticket in batch.tickets]
         tools = {entry.tool: Tool(entry.tool, entry.schema, kind=entry.kind, strict=entry.strict) for entry in entries}
-        verdicts = await Rulebook(policy, list(tools.values())).ajudge(batch.calls, batch.caller, entries[0].model)
+        rulebook = Rulebook(policy, list(tools.values()))
+        evidence = Evidence([receipt for ticket in batch.tickets for receipt in ticket.receipts])
+        verdicts = await rulebook.ajudge(batch.calls, batch.caller, entries[0].model, evidence)
         if not _is_as_approved(batch, verdicts):
             await self._give_up(batch, standing, _NO_LONGER)
             return

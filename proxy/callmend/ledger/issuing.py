@@ -22,6 +22,8 @@ def issue(
     for call, entry in zip(batch.calls, judged_entries(batch, context, ids), strict=True):
         verdict = call.verdict
         ticket = Ticket(entry, executor=verdict.execution.identity if verdict.execution else "")
+        if verdict.receipts or verdict.marks:
+            ticket = replace(ticket, receipts=verdict.receipts, marks=verdict.marks)
         if verdict.action == "approve" or is_write(verdict):
             ticket = replace(ticket, call=call_digest(context.caller, verdict.name, verdict.arguments))
         if ticket.call and verdict.execution:

@@ -28,6 +28,8 @@ class Ticket:
     repeat: bool = False  # that record belongs to an earlier call
     executor: str = ""  # `Execution.identity`, for a call that callmend runs
     approval: ApprovalRef | None = None  # for a repeat, the earlier call's
+    receipts: tuple[str, ...] = ()  # as its verdict has them
+    marks: tuple[str, ...] = ()
 
     @property
     def own_approval(self) -> ApprovalRef | None:

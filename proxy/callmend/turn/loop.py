@@ -22,6 +22,7 @@ from callmend.core.conversation import Answer, Ask, AskRefused, Conversation, En
 from callmend.core.correction import Correction
 from callmend.core.progress import Progress
 from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.provenance.evidence import Evidence
 from callmend.turn import judging, output, telling, undeclared
 from callmend.turn.budget import Budget
 from callmend.turn.escalation import Escalation, first_hold
@@ -39,6 +40,7 @@ class Turn:
         context: Context,
         budget: Budget,
         reasks: ReaskCounter,
+        evidence: Callable[[], Evidence],
     ) -> None:
         self.progress = Progress()
         self._conversation = conversation
@@ -47,6 +49,7 @@ class Turn:
         self._context = context
         self._budget = budget
         self._reasks = reasks
+        self._evidence = evidence
 
     async def run(self, start: Ask | Reply | Resumption) -> Ending:
         """Takes one choice of the request to its end."""
@@ -117,9 +120,10 @@ class Turn:
         return Batch(calls, self.progress.replies, self._is_last(reply, verdicts, escalation), author)
 
     async def _verdicts(self, reply: Reply, rulebook: Rulebook, model: str) -> list[Verdict]:
-        verdicts = await rulebook.ajudge(reply.calls, self._context.caller, model)
+        evidence = self._evidence()
+        verdicts = await rulebook.ajudge(reply.calls, self._context.caller, model, evidence)
         if lenient := undeclared.lenient_rulebook(verdicts, rulebook, self.progress):
-            verdicts = await lenient.ajudge(reply.calls, self._context.caller, model)
+            verdicts = await lenient.ajudge(reply.calls, self._context.caller, model, evidence)
         judging.hold_to(self._conversation.constraints, verdicts)
         return verdicts
 
