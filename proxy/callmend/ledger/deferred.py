@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from callmend.core import wording
+from callmend.core import tracing, wording
 from callmend.core.batch import CallOutcome
 from callmend.core.calls import Tool, Verdict
 from callmend.core.ports import StoreError
@@ -91,6 +91,7 @@ class DeferredCalls:
         if stored is None:
             return
         batch = unpack(stored, WaitingBatch)
+        tracing.join(batch.trace)
         gates = self._gates[key] = _Gates(batch.tickets)
         standing = await Standing.read(self._services.state, batch.tickets)
         if standing.transaction.stored(key) != stored or not gates.are_settled(standing.answers()):

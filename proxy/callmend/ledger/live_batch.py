@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from callmend.core import tracing
 from callmend.core.batch import Batch, CallOutcome
 from callmend.core.context import Context
 from callmend.core.events import AuditEntry
@@ -149,7 +150,8 @@ class LiveBatch:
         for ticket, question in questions:
             assert ticket.approval is not None
             transaction.set(ticket.approval.key, question, self._services.approval_expire)
-        transaction.set(standing.key, WaitingBatch(self._context.caller, source_calls(self.batch), tickets))
+        waiting = WaitingBatch(self._context.caller, source_calls(self.batch), tickets, dict(tracing.headers()))
+        transaction.set(standing.key, waiting)
         queued = await Standing.read(self._services.state, tickets)
         checkpoint = self._turn.checkpoint(progress, False, tickets, self._begun(tickets))
         before = (self.tickets, self.queued_with)

@@ -4,8 +4,9 @@ import secrets
 import time
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from callmend.core import tracing
 from callmend.core.batch import Batch, CallOutcome, JudgedCall
 from callmend.core.calls import Call, Caller, Verdict
 from callmend.core.context import Context
@@ -43,6 +44,7 @@ class WaitingBatch:
     caller: Caller
     calls: list[Call]  # as the model wrote them, to be judged again
     tickets: list[Ticket]
+    trace: dict[str, str] = field(default_factory=dict)  # the headers that name its request's span
 
 
 def waiting_key(batch_id: str) -> str:
@@ -107,6 +109,7 @@ def _judged_entry(call: JudgedCall, batch: Batch, context: Context, name: str, p
         model_version=batch.author.version,
         response_id=batch.author.response_id,
         form=batch.author.form,
+        trace_id=tracing.trace_id(),
         tool=verdict.name,
         offered=tool is not None,
         kind=tool.kind if tool else "function",
