@@ -37,6 +37,7 @@ def options(tmp_path, monkeypatch):
         (CALLERS + "approvers: [{name: a, token_env: B_KEY}]", "same token as caller 'bot'"),
         (CALLERS + "approvers: [{name: a, token_env: A_KEY, callers: [bit]}]", "'bit', which is not in `callers`"),
         (CALLERS + "approvers: [{name: a, token_env: A_KEY, callers: []}]", "callers"),
+        (CALLERS + "approvers: [{name: a, token_env: A_KEY, callers: }]", "callers"),
         (CALLERS + "approvers: [{name: a, token_env: A_KEY, attributes: {tenant: x}}]", "'tenant', which no caller"),
         ("approvers: [{name: admin token, token_env: A_KEY}]", "other answers"),
         ("public_url: callmend.example.com", "expected the URL"),

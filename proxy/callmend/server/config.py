@@ -94,7 +94,7 @@ class CallerConfig(_Section):
 class ApproverConfig(_Section):
     name: str = Field(min_length=1, max_length=100)
     token_env: Variable
-    callers: Patterns | None = Field(default=None, min_length=1)
+    callers: Patterns = Field(default=[], min_length=1)  # left out for any caller, but never left blank
     attributes: dict[str, Any] = {}  # each has one value, or a list of them
 
     @model_validator(mode="after")
@@ -160,7 +160,7 @@ class Config(_Section):
         callers = {caller.name for caller in self.callers}
         attributes = {name for caller in self.callers for name in (*caller.attributes, *caller.headers)}
         for approver in self.approvers:
-            if unknown := set(approver.callers or ()) - callers:
+            if unknown := set(approver.callers) - callers:
                 raise ValueError(
                     f"approver {approver.name!r} is limited to {min(unknown)!r}, which is not in `callers`"
                 )

@@ -33,7 +33,7 @@ class Holder:
             return approval.id == self.linked
         if self.approver is None:
             return True
-        if self.approver.callers is not None and approval.caller not in self.approver.callers:
+        if self.approver.callers and approval.caller not in self.approver.callers:
             return False
         return all(_has(approval, name, wanted) for name, wanted in self.approver.attributes.items())
 

@@ -21,6 +21,7 @@ const CAUSES = {
   superseded: "A retry of the same request took over.",
   internal_error: "A fault in callmend stopped it. The server's log has the details.",
   limit: "It was over a limit of the policy's.",
+  no_call: "The request forced a call, and the model made none.",
   steps: "The request had used all of its steps.",
 };
 
