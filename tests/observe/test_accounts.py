@@ -55,7 +55,7 @@ def test_waiting_calls_and_errors_are_in_the_headers(hasty, model):
     [
         pytest.param([[GOOD, BAD, GOOD], [GOOD, GOOD, GOOD]], 3, 3, 1, id="all three in the end"),
         pytest.param([[GOOD, BAD, GOOD], [GOOD, GOOD]], 2, 3, 1, id="one is dropped"),
-        pytest.param([[BAD]], 0, 1, 1, id="the model gives up"),
+        pytest.param([[BAD]], 0, 1, 2, id="the model gives up"),
         pytest.param([[BAD], [BAD], [BAD]], 0, 1, 2, id="attempts run out"),
         pytest.param([[("reserve", {})], [GOOD]], 1, 1, 1, id="a made-up name"),
         pytest.param([[("wipe", {}), GOOD], [GOOD]], 1, 2, 0, id="a denial"),

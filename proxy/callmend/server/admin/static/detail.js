@@ -137,6 +137,7 @@ function decision(call) {
     "Deciding rule": call.rule && el("code", call.rule),
     "Held because": call.approval === "approved" && passed(call) && call.message,
     Cause: call.reason && el("code", call.reason),
+    "Asked again by": call.form && el("code", call.form),
     "Next try": call.retried && "The model made this call again in its next reply.",
     "Shadow verdict": call.shadow,
     Approval: call.approver ? `${call.approval} by ${call.approver}` : call.approval,
