@@ -108,6 +108,7 @@ def _show(question: "Question", as_json: bool) -> None:
     facts = {
         "caller": approval.caller,
         "user": approval.user,
+        "attributes": approval.attributes and printable_json(approval.attributes),
         "model": approval.model,
         "why": approval.message,
         "rule": approval.rule,

@@ -97,6 +97,8 @@ def readable(question: Question, others: int) -> str:
     who = printable(" / ".join(filter(None, [approval.caller, approval.user, approval.model])))
     more = f"  ({others} more)" if others else ""
     lines = [f"{typer.style(printable(approval.tool), bold=True)}  from {who}{more}"]
+    if approval.attributes:
+        lines.append(f"  whose attributes are {printable_json(approval.attributes)}")
     for name, value in approval.arguments.items():
         lines.append(f"  {printable(name)}")
         lines += [f"    │ {line}" for line in _lines(value)]

@@ -6,6 +6,7 @@ A path with wildcards is inside only if everything that it could match is inside
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase, translate
+from functools import lru_cache
 
 from callmend.policy.boundaries import paths
 from callmend.policy.shell.concern import Concern
@@ -104,6 +105,7 @@ def _could_be(part: str, step: str, is_folder: bool) -> bool:
     return _overlap(part, step)
 
 
+@lru_cache(maxsize=4096)
 def _overlap(part: str, step: str) -> bool:
     """Whether some name matches both `part`, a value, and `step`, a glob of the policy."""
     step = re.sub(r"\[.[^\]]*\]", "?", step)

@@ -24,6 +24,7 @@ _KEYWORD = re.compile(
 _CLOSERS = {"then", "elif", "else", "fi", "do", "done", "esac", "}"}
 _REDIRECT = re.compile(r"([0-9]*)(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|()(&>>|&>)")
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=")
+_SUBSCRIPT = re.compile(rf"{NAME}\[")  # bash reads on to the `]`, whatever lies between
 _DELIMITER = re.compile(rf"""(?:([\w.-]+)|'([^'\n]+)'|"([^"\n\\$`]+)"|\\([\w.-]+)){_ENDS_WORD}""")
 _BARE = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
 _IN_QUOTES = re.compile(r'[^"\\$`]+')
@@ -110,6 +111,8 @@ class _Parser:
             elif not command.words and (found := self._match(_ASSIGNMENT)):
                 appended_to = (tree.Variable(found[1], quoted=True),) if found[2] else ()
                 command.assignments.append((found[1], appended_to + self._parts()))
+            elif not command.words and _SUBSCRIPT.match(self._text, self._at):
+                raise self._unreadable()
             elif word := self._word():
                 command.words.append(word)
             elif command.words or command.assignments or redirects:
@@ -318,7 +321,7 @@ class _Parser:
         ):
             raise self._unreadable()
         self._at += 1
-        return Text("$", quoted=True)
+        return Text("$", quoted)
 
     def _operand(self, quoted: bool) -> Word:
         parts: list[Part] = []

@@ -23,6 +23,7 @@ _UNQUOTED = str.maketrans(
     | {UNKNOWN: UNKNOWN + _BREAK + UNKNOWN}
 )
 _FINISHED = str.maketrans({_OPEN: "[", _CLOSE: "]", _KEEP: ""})
+_LONE_DOLLAR = Text("$", quoted=False)
 _RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?:\.\.\d+)?")
 
 
@@ -38,6 +39,8 @@ class Expander:
 
     def fields(self, word: Word) -> list[str]:
         """The arguments that `word` becomes."""
+        if _LONE_DOLLAR in word and not all(isinstance(part, Text) for part in word):
+            raise Concern("$", "stands alone beside an expansion, which bash may then leave unsplit")
         fields: list[str] = []
         for alternative in _without_braces(word):
             marked = "".join(map(self._marked, alternative))
