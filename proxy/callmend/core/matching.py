@@ -27,7 +27,7 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")  # `007` is a name, and not the number 7
 _WRITTEN_NUMBER = re.compile(r"[-\u2212]?(?:[0-9]{1,3}(?:,[0-9]{3})++(?![0-9])|[0-9]++)(?:\.[0-9]++)?+")
 _GROUPED = re.compile(r"[a-z]{2}[0-9]{2}[a-z0-9]{11,30}|\+?[0-9]{7,15}")
-_ASCII_RUN = re.compile(r"[a-z0-9]+")
+_NEVER_ESCAPED = re.compile(r"[a-z0-9@._-]+")
 
 
 def scalars_in(value: Json) -> Iterator[Scalar]:
@@ -141,19 +141,31 @@ class Sought:
             return True
         return folded == self._folded
 
+    def likely_spans(self, lowered: str, separator: str) -> Iterator[slice]:
+        """Of the parts between separators, those that may hold the value. It spares a long text its splitting."""
+        clue = self._clue[:1] if self._ungrouped else self._clue
+        found = lowered.find(clue)
+        while found >= 0:
+            start = lowered.rfind(separator, 0, found) + 1
+            end = lowered.find(separator, found)
+            if end < 0:
+                end = len(lowered)
+            yield slice(start, end)
+            found = lowered.find(clue, end + 1)
+
     def _is_among_links(self, searched: SearchedText) -> bool:
-        words = " ".join(word for word in searched.tidied.split() if self._clue in ascii_lower(word))
+        words = " ".join(searched.tidied[span] for span in self.likely_spans(searched.folded, " "))
         if self._link in links_in(words):
             return True
         return not words.isascii() and self._link in links_in(_UNSPACED.sub(" ", words))
 
     def _longest_sure_piece(self) -> str:
-        """Letters or digits that every spelling of the value has, and that no quoting changes."""
+        """A piece that every spelling of the value has, and that no quoting changes."""
         if self._number is not None:
             if not self._number.is_finite() or abs(self._number.adjusted()) > 100:
                 return ""
             return str(abs(int(self._number)))[-3:]
-        return max(_ASCII_RUN.findall(ascii_lower(self.key)), key=len, default="")
+        return max(_NEVER_ESCAPED.findall(ascii_lower(self.key)), key=len, default="")
 
 
 def _as_number(text: str) -> Decimal | None:

@@ -11,6 +11,7 @@ Nothing else does: not the model's text, an attachment, or callmend's own words.
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, islice
 from typing import Protocol
 
 from callmend.core.matching import SearchedText, Sought
@@ -177,9 +178,8 @@ class ConversationEvidence(Evidence):
         mark = self._marks[value_name(value)]
         if mark and mark.cleared:
             return ""
-        is_trusted = mark and sources and sources.trusts(mark.tool, mark.fields) and not mark.echo
-        if is_trusted:
-            return ""
+        if mark and sources and not mark.echo and sources.trusts(mark.tool, mark.fields):
+            return ""  # it would pass if that result were still there
         if mark and not self._was_shown_before(place, value):
             return f"an earlier result of {mark.tool}" if mark.tool else "an earlier result or attachment"
         for line in lines:
@@ -193,10 +193,9 @@ class ConversationEvidence(Evidence):
         return {value_name(value), *(name for line in lines for name in line_names(line))}
 
     def _lines_with(self, place: int, value: Sought) -> list[str]:
-        """If the value runs over several lines, the whole message stands for them."""
-        message = self._text(place).raw.text
-        lines = [line for line in message.splitlines() if value.is_in(SearchedText(line))]
-        return lines[:_MOST_LINES] or [message]
+        """If the value runs over several lines, those with its longest word stand for it."""
+        message = self._text(place).raw
+        return _lines(message, value) or _lines(message, Sought(max(value.text.split(), key=len)))
 
     def _was_shown_before(self, place: int, value: Sought) -> bool:
         """The result is still there, so a later message that has the value is no summary of it: the user repeats it."""
@@ -210,8 +209,9 @@ class ConversationEvidence(Evidence):
         if isinstance(moment, Returned):
             kind = "an error" if moment.failed else "a result"
             where = f"{kind} of {moment.tool[:100] or 'a call that is no longer in the conversation'}"
-            fields = self._text(place).fields
-            inside = next((name for name, scalar in fields if value.is_in(SearchedText(scalar))), "")
+            result = self._text(place)
+            around = (name for name, scalar in result.fields if value.is_in(SearchedText(scalar)))
+            inside = next(chain(result.fields_holding(value), around), "")
             if inside.isidentifier():
                 return f"{where}, in its field `{inside[:40]}`"
             return where
@@ -226,3 +226,9 @@ class ConversationEvidence(Evidence):
             text = ResultText(moment.arguments if isinstance(moment, Called) else moment.text)
             self._texts[place] = text
         return text
+
+
+def _lines(message: SearchedText, value: Sought) -> list[str]:
+    likely = (message.text[span] for span in value.likely_spans(message.lowered, "\n"))
+    lines = (line for part in likely for line in part.splitlines() if value.is_in(SearchedText(line)))
+    return list(islice(lines, _MOST_LINES))

@@ -5,6 +5,7 @@ planted in one field cannot pose as another.
 """
 
 import ast
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from callmend.jsontext import Json, loads
 Field = tuple[str, str]  # its name, and one scalar in it
 
 _LARGEST_LITERAL = 1024 * 1024  # Python's parser takes some hundred times as much memory as its input
+_NEEDLESS_ESCAPE = re.compile(r"\\u00(?:2[de]|3[0-9]|[46][0-9a-f]|[57][0-9a]|5f)", re.IGNORECASE)  # as in `\u0065ve`
 _APART = " ; "  # between scalars, so that no value is found across two of them
 
 
@@ -27,7 +29,7 @@ class ResultText:
 
     def has(self, value: Sought) -> bool:
         """Whether the value is a whole token anywhere in it."""
-        if not value.may_be_in(self.raw) and "\\u00" not in self.raw.text:
+        if not value.may_be_in(self.raw) and not _NEEDLESS_ESCAPE.search(self.raw.text):
             return False
         if self._literal is not None:
             return value.is_in(self._scalars)
@@ -39,7 +41,10 @@ class ResultText:
         """The fields whose whole value it is."""
         if not value.may_be_in(self.raw):
             return []
-        return list(dict.fromkeys(name for name, scalar in self.fields if value.is_all_of(scalar)))
+        lines = self._scalar_lines
+        likely = (lines.text[span] for span in value.likely_spans(lines.lowered, "\n"))
+        names = (name for scalar in likely if value.is_all_of(scalar) for name in self._names.get(scalar, ()))
+        return list(dict.fromkeys(names))
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -55,6 +60,18 @@ class ResultText:
         if "\\" in self.raw.text:
             return self.raw.text + _APART + self._scalars.text
         return self.raw.text
+
+    @cached_property
+    def _names(self) -> dict[str, list[str]]:
+        """The fields that hold each scalar, which is written on one line."""
+        names: dict[str, list[str]] = {}
+        for name, scalar in self.fields:
+            names.setdefault(scalar.replace("\n", " "), []).append(name)
+        return names
+
+    @cached_property
+    def _scalar_lines(self) -> SearchedText:
+        return SearchedText("\n".join(self._names))
 
     @cached_property
     def _scalars(self) -> SearchedText:
