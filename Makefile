@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run demo test lint live bench faults lock
+.PHONY: run demo test lint live agents bench faults lock
 
 run: $(VENV)/.has-litellm
 	@exec $(BIN)/callmend serve
@@ -22,6 +22,11 @@ lint: $(VENV)/.has-dev
 # Against the model server at CALLMEND_UPSTREAM.
 live: $(VENV)/.has-dev
 	$(BIN)/python -m tests.live $(ARGS)
+
+# Real coding agents, installed in AGENTS as docs/coding-agents.md says. Needs Linux.
+AGENTS ?= ../agents
+agents: $(VENV)/.has-dev
+	$(BIN)/python -m tests.agents $(AGENTS) $(ARGS)
 
 bench: $(VENV)/.has-dev
 	$(BIN)/python -m tests.bench.proxy $(ARGS)

@@ -22,6 +22,8 @@ SECTIONS = {
     "ToolEntry": "`tools.NAME`",
     "Argument": "`args.NAME`",
     "Boundary": "`only.NAME`",
+    "Effects": "`effects`",
+    "Program": "`effects.programs.NAME`",
     "Rule": "`rules[]`",
     "Rate": "`limit`",
     "Execute": "`execute`",

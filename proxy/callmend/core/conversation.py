@@ -109,6 +109,9 @@ class Conversation(Protocol):
     async def ask(self, ask: Ask) -> Reply:
         """Gets the next reply. Its text may reach the client at once; its calls do not. May raise AskRefused."""
 
+    async def announce(self, wait: str) -> None:
+        """Tells the reader of a stream what the latest reply waits for, once, and where to answer."""
+
     def keep_as_text(self) -> Reply:
         """The latest reply again, with the calls that were found in its text left there, byte for byte."""
 

@@ -41,14 +41,16 @@ class Exchange:
         client: Downstream,
         max_reply: int,
         upstream_for: Callable[[str], Upstream] | None = None,
+        dashboard: Callable[[], str] = str,
     ) -> None:
-        """`upstream_for` chooses the upstream where an ask names another model."""
+        """`upstream_for` chooses the upstream where an ask names another model. `dashboard` gives its URL."""
         self.headers: Headers = ()  # of the upstream's latest answer
         self.latest: tuple[JsonObject, bytes] | None = None  # its latest plain body, parsed and as it came
         self.waited = 0.0
         self._codec = codec
         self._upstream = upstream
         self._upstream_for = upstream_for
+        self._dashboard = dashboard
         self._outgoing = outgoing
         self._client = client
         self._max_reply = max_reply
@@ -64,6 +66,14 @@ class Exchange:
 
     def new_call_id(self, name: str) -> str:
         return self._codec.new_call_id(name)
+
+    async def announce(self, wait: str) -> None:
+        constraints = self.constraints
+        # Only one choice has memory, which keeps the text from the model. A program that awaits JSON would be misled.
+        is_read = self._streamed and self._codec.request.choices == 1 and not constraints.json_output
+        if wait and is_read:
+            self._codec.announce(f"{wait}\nAnswer with `callmend approvals watch`, or at {self._dashboard()}\n")
+            await self.flush()
 
     def keep_as_text(self) -> Reply:
         return self._codec.keep_as_text()

@@ -12,6 +12,7 @@
 # sandbox.
 version: 1
 default: approve
+announce: true
 
 tools:
   # Tools that read files. Agents differ in what they call the tool, and the argument.

@@ -503,6 +503,7 @@ class PolicyFile(_Section):
     check_timeout: Duration | None = _optional("A `check` function that takes longer denies; `10s` when left out.")
     max_calls: int | None = _optional("Calls in one reply; unlimited when left out.", ge=1)
     on_deny: Literal["explain", "stop"] | None = _optional("Tell the model of a denial (the default), or end the turn.")
+    announce: bool | None = _optional("Says in a stream's text that a call waits for approval; off when left out.")
     unknown: Unknown | None = _optional("What becomes of an undeclared argument; `reask` when left out.")
     output: Literal["check", "hold", "off"] | None = _optional(
         "Structured output is checked (the default), checked with every stream held, or passed on unchecked."

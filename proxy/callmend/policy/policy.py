@@ -27,6 +27,7 @@ class Policy:
     max_calls: int | None = None
     max_calls_rule: str = ""
     on_deny: Literal["explain", "stop"] = "explain"
+    announce: bool = False
     unknown: Literal["reask", "drop", "keep"] = "reask"
     text_calls: Literal["on", "off"] = "on"
     unknown_is_set: bool = False

@@ -102,8 +102,12 @@ class Visit:
             named_by_key=not runtime.access.has_callers,
             fallback="" if fallback == model else fallback,
         )
-        exchange = Exchange(codec, upstream, outgoing, self._client, runtime.config.limits.reply, upstream_for)
+        max_reply = runtime.config.limits.reply
+        exchange = Exchange(codec, upstream, outgoing, self._client, max_reply, upstream_for, self._dashboard)
         return Checked(codec, exchange, upstream, outgoing, self._client, context, runtime.services, runtime.policies)
+
+    def _dashboard(self) -> str:
+        return f"{self._runtime.config.public_url or self._runtime.options.address}/admin"
 
     def _explained(self, error: Exception) -> ApiError:
         if isinstance(error, ApiError):

@@ -23,7 +23,7 @@ from callmend.core.correction import Correction
 from callmend.core.progress import Progress
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.provenance.evidence import Evidence
-from callmend.turn import judging, output, telling, undeclared
+from callmend.turn import announcement, judging, output, telling, undeclared
 from callmend.turn.budget import Budget
 from callmend.turn.escalation import Escalation, first_hold
 from callmend.turn.reasks import ReaskCounter
@@ -88,6 +88,8 @@ class Turn:
         if batch is None:
             return await self._after_text(reply, escalation)
         while (outcomes := await self._ledger.admit(batch, self.progress, self._budget.seconds_to_wait() > 0)) is None:
+            if escalation.rulebook.policy.announce:
+                await self._conversation.announce(announcement.of_wait(batch))
             with self._budget.spending_wait():
                 await self._ledger.wait(self._budget.seconds_to_wait())
             if (edited := await self._rulebook_in_force()) is not escalation.rulebook:

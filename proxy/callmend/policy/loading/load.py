@@ -29,6 +29,7 @@ _SETTINGS = (
     "check_timeout",
     "max_calls",
     "on_deny",
+    "announce",
     "unknown",
     "text_calls",
     "output",
