@@ -94,6 +94,8 @@ def test_a_document_in_a_users_message_is_not_the_users_word(block):
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "No.", "is_error": True}]},
         {"type": "apply_patch_call_output", "call_id": "c", "status": "failed", "output": "No."},
         {"role": "tool", "tool_call_id": "c", "content": "Error: no such order"},
+        {"role": "tool", "tool_call_id": "c", "content": "An error occurred while running the tool. Error: no order 7"},
+        {"role": "tool", "tool_call_id": "c", "content": "There is no order 7.\n\nFix the errors and try again."},
         {"role": "tool", "tool_call_id": "c", "content": '{"error": "no such order"}'},
         {"role": "tool", "tool_call_id": "c", "content": json.dumps(wording.NOT_RUN.envelope())},
     ],

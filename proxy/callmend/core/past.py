@@ -12,12 +12,13 @@ from msgspec import Struct
 Speaker = Literal["system", "user", "model", "attachment", "callmend"]
 
 _ERROR = re.compile(
-    r"""\s* (?: error\b
+    r"""\s* (?: error\b | an\ error\ occurred\b | traceback\ \(most
               | \{\s*["'] (?: (?:ok|success)["']\s*:\s*false
                            | is_?error["']\s*:\s*true
                            | error["']\s*:\s*(?:\{|["'][^"']) ) )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_PYDANTIC_AI_RETRY = "Fix the errors and try again."
 
 
 class Said(Struct, frozen=True, gc=False, tag="said"):
@@ -44,5 +45,5 @@ Moment = Said | Called | Returned
 
 
 def is_error(result: str) -> bool:
-    """Whether a result starts as errors do. Only one of the APIs has a flag for it."""
-    return _ERROR.match(result) is not None
+    """Whether a result reads as the errors of tools and agent frameworks do. Only one API has a flag for it."""
+    return _ERROR.match(result) is not None or result.endswith(_PYDANTIC_AI_RETRY)
