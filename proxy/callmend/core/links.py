@@ -1,6 +1,7 @@
 """Finds the URLs and e-mail addresses in a text, each in one spelling, so that two can be compared."""
 
 import re
+from functools import cache
 
 # Thai, Lao, Myanmar, Khmer, Chinese, Japanese and Korean put no space between a word and what follows it.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uff66-\uff9f"
@@ -11,15 +12,12 @@ _MAILBOX = rf"(?:{_LETTER}|[-.+%'=&!#$*])"
 _REST = r"""(?:(?!\]\()[^\s<>"`\u3000-\u3003\u300c-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f])*+"""
 
 # Each alternative starts only where its kind of character starts, and gives nothing back, so time is linear.
-_LINK = re.compile(
-    rf"""
+_LINK = rf"""
       (?<![a-zA-Z]) (?P<url> [a-zA-Z]++ :// {_REST} )
     | (?<!{_MAILBOX}) (?P<address> {_MAILBOX}++ @ (?:{_LABEL}|[{UNSPACED}]++) (?:\.{_LABEL})++ )
     | (?P<host> (?: (?<!{_LETTER})(?<!-){_LABEL} | (?<![{UNSPACED}])[{UNSPACED}]++ ) (?:\.{_LABEL})++ )
       (?P<rest> (?::\d++)?+ (?:[/?\#\\]{_REST})?+ )
-    """,
-    re.VERBOSE,
-)
+"""
 _WORD_WITH_LINK = re.compile(r"(?<!\S)[^\s.:]*+(?:\.|:)\S++")
 _URL_PARTS = re.compile(r"(?:([a-zA-Z]+)://)?([^/?#\\]*)([^?#]*)([^#]*)")
 _IP_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
@@ -38,7 +36,7 @@ def links_in(text: str) -> dict[str, str]:
     """Each link in its comparable spelling, with the spelling that the text has."""
     found: dict[str, str] = {}
     for word in _WORD_WITH_LINK.findall(text):
-        for match in _LINK.finditer(word):
+        for match in _link_pattern().finditer(word):
             if written := _written(match):
                 found.setdefault(_comparable(written, bool(match["address"])), written)
     return found
@@ -46,10 +44,16 @@ def links_in(text: str) -> dict[str, str]:
 
 def as_link(value: str) -> str | None:
     """The comparable spelling of a value that is one link and nothing else."""
-    match = _LINK.fullmatch(value)
+    match = _link_pattern().fullmatch(value)
     if match is None or not _written(match):
         return None
     return _comparable(value, bool(match["address"]))
+
+
+@cache
+def _link_pattern() -> re.Pattern[str]:
+    """Compiling it takes milliseconds, which a server with no use for it should not spend at its start."""
+    return re.compile(_LINK, re.VERBOSE)
 
 
 def _written(match: re.Match[str]) -> str:

@@ -77,7 +77,7 @@ class Provenance:
     def keep(self) -> None:
         """Once the response has been sent."""
         if self._needs_marks or self._response_id:
-            self._store.write_later(self._write())
+            self._store.write_later(self._write(), after_others=bool(self._request.previous))
 
     def _past(self) -> list[Moment]:
         return past.past_of(self._request, self._codec.hidden, self._earlier)

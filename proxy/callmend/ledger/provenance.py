@@ -29,12 +29,13 @@ log = logging.getLogger("callmend")
 
 _KEYS_AT_ONCE = 500
 _TRIES = 3
+_PATIENCE = 10.0  # seconds that a request waits for the jobs of earlier ones
 _PIECE_BYTES = 8192
 _MOST_PIECES = 2000  # older ones are let go, which only removes evidence
 _CLEARED = dumps(Mark(cleared=True))
 
-# The latest job that writes for each person in this worker. Their next request waits for it before it reads.
-_writing: dict[str, asyncio.Task[None]] = {}
+# The jobs that are writing for each person in this worker. Their next request waits for those before it reads.
+_writing: dict[str, set[asyncio.Task[None]]] = {}
 
 
 async def clear_marks(state: State, keys: Collection[str]) -> None:
@@ -52,23 +53,29 @@ class ProvenanceStore:
         self._state = services.state
         self._scope = journal_scope(context)  # a refreshed token must not shake the marks off
         self._pasts = f"past:{memory_scope(context)}"
+        self._is_behind = False
 
     def key_of(self, name: str) -> str:
         keyed = hashlib.blake2b(name.encode(errors="surrogatepass"), key=self._scope.encode(), digest_size=16)
         return f"mark:{keyed.hexdigest()}"
 
-    def write_later(self, job: Coroutine[Any, Any, None]) -> None:
-        """No reply waits for this. Jobs run in order, since a response's past is built on that of the one before."""
-        task = self._services.tasks.start(self._write(job, _writing.get(self._scope)))
-        _writing[self._scope] = task
+    def write_later(self, job: Coroutine[Any, Any, None], after_others: bool) -> None:
+        """No reply waits for this. A job that builds on the past of an earlier response comes `after_others`."""
+        earlier = set(_writing.get(self._scope, ())) if after_others else set()
+        task = self._services.tasks.start(_write(job, earlier))
+        _writing.setdefault(self._scope, set()).add(task)
         task.add_done_callback(self._forget)
 
     async def catch_up(self) -> None:
-        if task := _writing.get(self._scope):
-            await asyncio.wait([task])
+        """Waits for what the person's earlier requests are still writing."""
+        if earlier := set(_writing.get(self._scope, ())):
+            _, unfinished = await asyncio.wait(earlier, timeout=_PATIENCE)
+            self._is_behind = bool(unfinished)
 
     async def look_up(self, names: Collection[str]) -> dict[str, Mark | None]:
         """In an outage it gives nothing, so nothing is known to be the user's own word."""
+        if self._is_behind:
+            return {}
         try:
             stored = await self._get([self.key_of(name) for name in names])
         except StoreError:
@@ -99,16 +106,9 @@ class ProvenanceStore:
         values = {f"{self._pasts}:{name}": piece for name, piece in pieces}
         await self._add(values | {f"{self._pasts}:response:{response_id}": dumps(names)})
 
-    async def _write(self, job: Coroutine[Any, Any, None], before: asyncio.Task[None] | None) -> None:
-        if before:
-            await asyncio.wait([before])
-        try:
-            await job
-        except StoreError as error:
-            log.warning("A later summary of this exchange may pass for the user's own words: %s", error)
-
     def _forget(self, task: asyncio.Task[None]) -> None:
-        if _writing.get(self._scope) is task:
+        _writing[self._scope].remove(task)
+        if not _writing[self._scope]:
             del _writing[self._scope]
 
     async def _add(self, values: Mapping[str, bytes]) -> None:
@@ -123,6 +123,15 @@ class ProvenanceStore:
 
     async def _get(self, keys: list[str]) -> list[bytes | None]:
         return [value for group in _in_groups(keys) for value in await self._state.get(*group)]
+
+
+async def _write(job: Coroutine[Any, Any, None], earlier: set[asyncio.Task[None]]) -> None:
+    if earlier:
+        await asyncio.wait(earlier, timeout=_PATIENCE)
+    try:
+        await job
+    except StoreError as error:
+        log.warning("A later summary of this exchange may pass for the user's own words: %s", error)
 
 
 def _mark(stored: bytes | None) -> Mark | None:
