@@ -35,6 +35,7 @@ async def run(bench):
     async with AsyncExitStack() as stack:
         stack.enter_context(on_one_core())
         running = {
+            "bare": await stack.enter_async_context(servers.bare(bench.upstream.url)),  # the HTTP libraries alone
             "callmend": await stack.enter_async_context(servers.callmend(bench.upstream.url)),
             "SMG": await stack.enter_async_context(servers.smg(bench.upstream.url)),
         }
