@@ -86,6 +86,18 @@ def test_a_silent_upstream_times_out(impatient, model, gate):
     assert refusal(impatient) == (504, "upstream_timeout")
 
 
+def test_a_stream_that_falls_silent_times_out(impatient, model, gate):
+    def fall_silent():
+        yield part("book", ROOM_1, id="a")
+        gate.wait(0.2)
+        yield b": still here\n\n"
+        gate.wait(30)
+
+    model.play(streamed(fall_silent()))
+    answer = impatient.http.post("/v1/chat/completions", json=REQUEST | {"stream": True})
+    assert ("upstream_timeout" in answer.text, "book" in answer.text) == (True, False)
+
+
 def test_a_reply_that_trickles_for_ever_ends_at_the_requests_limit(impatient, model, gate):
     def trickle():
         yield part("book", ROOM_1, id="a")

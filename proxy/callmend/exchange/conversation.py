@@ -228,7 +228,8 @@ class Exchange:
     async def _read(self, incoming: Incoming, codec: AnyCodec) -> Reply:
         try:
             if incoming.is_stream:
-                return await self._read_events(incoming, codec)
+                # In a task of its own, since every chunk wakes each coroutine from the top of its task down.
+                return await asyncio.create_task(self._read_events(incoming, codec))
             body = await self._body(incoming)
             if len(body) > _INLINE_BYTES:
                 return await asyncio.to_thread(self._read_body, incoming, body, codec)

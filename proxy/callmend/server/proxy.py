@@ -57,6 +57,7 @@ class Visit:
         if checked := self._checked:
             metrics.request(checked.request.history.api, status, checked.added_seconds)
             checked.close()
+            self._checked = None  # it refers back to this visit, and the cycle would keep the request's body
         else:
             metrics.request(api_of(self._path), status)
 

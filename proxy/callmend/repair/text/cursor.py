@@ -50,6 +50,7 @@ class Cursor:
     """Text that has been read is held, and can be read again, until it is shown or dropped."""
 
     def __init__(self, on_show: Callable[[str], None]) -> None:
+        self.is_flowing = False  # `flow` has shown all that came, and waits for more
         self.ended = False  # no more text will come in this block
         self.before = "\n"  # the last character shown, blanks aside
         self._on_show = on_show
@@ -58,7 +59,6 @@ class Cursor:
         self._base = 0  # the position of `_text` in the reply
         self._held_from = 0
         self._earlier = io.StringIO(newline="")  # what is held from before `_base`
-        self._flows_until: re.Pattern[str] | None = None
 
     @property
     def position(self) -> int:
@@ -67,14 +67,6 @@ class Cursor:
     @property
     def holding(self) -> bool:
         return self._held_from < self._base + len(self._text)
-
-    def passes(self, text: str) -> bool:
-        """Whether `flow` is waiting and would only show `text`. The caller then shows it, and the reader sleeps on."""
-        if not text or self._flows_until is None or self._flows_until.search(text):
-            return False
-        self._base = self._held_from = self._base + len(text)
-        self.before = text.rstrip(" \t\r")[-1:] or self.before
-        return True
 
     def add(self, text: str) -> None:
         self._earlier.write(self._text[max(self._held_from - self._base, 0) : self._at])
@@ -145,9 +137,9 @@ class Cursor:
             if found or self.ended:
                 return self._text[self._at : self._at + 1]
             self._base, self._text, self._at = self.position, "", 0
-            self._flows_until = stop
+            self.is_flowing = True
             yield
-            self._flows_until = None
+            self.is_flowing = False
 
     def discard(self) -> Reading[None]:
         """Drops everything up to the end."""

@@ -15,6 +15,7 @@ _TOO_LONG = Problem("too_large", "", f"a call of at most {MAX_ARGUMENT_BYTES} by
 _PIECE = 256 * 1024  # a search holds the GIL, so one over a long line would stall every other request
 _SENTENCE_ENDS = "\n.!?…。！？"
 
+_MARKER_START = re.compile(formats.MARKER_START)
 _NOTABLE = re.compile(rf'\n|"|{formats.MARKER_START}')
 _NOTABLE_INLINE = re.compile(r'[\n"`<\\]')
 _NOT_BLANK = re.compile(r"[^ \t\r]")
@@ -38,6 +39,7 @@ class Scanner:
         self._cursor = Cursor(on_show=self._findings.add_prose)
         self._prose = _Prose(self._cursor, self._findings, toolbox)
         self._reading = self._prose.read()
+        self._unread: list[str] = []  # prose that has been shown, and that the reader has yet to see
 
     @property
     def holding(self) -> bool:
@@ -51,24 +53,39 @@ class Scanner:
 
     def feed(self, text: str) -> str:
         """The text that is safe to show now. It is the block's own text, and stops at the block's first call."""
-        if len(text) > _PIECE:
-            return "".join(self.feed(text[start : start + _PIECE]) for start in range(0, len(text), _PIECE))
-        if self._cursor.passes(text):
-            return self._findings.pass_prose(text)
-        self._cursor.add(text)
-        next(self._reading)
-        return self._findings.take_ready()
+        if self._is_only_prose(text):
+            self._unread.append(text)
+            return text
+        already_shown = "".join(self._unread)
+        self._unread = []
+        return self._read_all(already_shown + text)[len(already_shown) :]
 
     def close(self, beside_calls: bool = False) -> tuple[str, list[Call]]:
         """The rest of the text without its markup, and the calls. The reply's next block may be fed afterwards.
 
         With `beside_calls` the reply has native calls too, so call syntax without markers stays text.
         """
+        already_shown = "".join(self._unread)
+        self._unread = []
+        start = self._read_all(already_shown)
         self._prose.beside_calls = beside_calls
         self._cursor.ended = True
         next(self._reading)
         self._cursor.ended = False
-        return self._findings.close_block()
+        rest, calls = self._findings.close_block()
+        return (start + rest)[len(already_shown) :], calls
+
+    def _is_only_prose(self, text: str) -> bool:
+        """Once prose flows, a call begins only at a marker. The reader can sleep until one comes."""
+        if not self._cursor.is_flowing or self._findings.held or len(text) > _PIECE:
+            return False
+        return _MARKER_START.search(text) is None
+
+    def _read_all(self, text: str) -> str:
+        for start in range(0, len(text), _PIECE):
+            self._cursor.add(text[start : start + _PIECE])
+            next(self._reading)
+        return self._findings.take_ready()
 
 
 class _Prose:
