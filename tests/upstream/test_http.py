@@ -142,8 +142,10 @@ def test_a_redirect_is_neither_followed_nor_passed_on(proxy, model, elsewhere, s
 
 def test_a_remote_reference_in_a_schema_is_not_fetched(proxy, model, route, elsewhere):
     tools = [{"name": "book", "parameters": {"$ref": f"{elsewhere.url}/schema.json"}}]
-    failure = Application(proxy.url, route, tools).say().error
-    assert (failure.status_code, model.requests, elsewhere.requests) == (400, [], [])
+    model.play(otherwise=calls("book", {"room": "12"}))
+    seen = Application(proxy.url, route, tools).say()
+    assert (seen.error, seen.calls, elsewhere.requests) == (None, [], [])
+    assert model.requests
 
 
 @pytest.mark.parametrize(

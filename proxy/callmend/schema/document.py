@@ -13,7 +13,8 @@ from callmend.schema import SchemaError, SchemaLimitError, dialect
 from callmend.schema.patterns import BACKTRACKING, LINEAR, Pattern, compile_pattern, limit_large
 from callmend.schema.values import clip, literal
 
-BACKTRACKED = "pattern:"  # such a pattern is checked as a format, since only a format can raise through the validator
+# Such a pattern is checked as a format, since only a format can raise through the validator.
+LIMITED_PATTERN = "pattern:"
 
 MAX_UNEVALUATED = 8  # written inside one another, beside `anyOf` or the like: each triples the validator's work
 MAX_CHAIN = 100  # subschemas that lead from one to the next for the same value
@@ -191,8 +192,8 @@ class Document:
             if not pattern.limited:
                 schema["pattern"] = pattern.source
             elif isinstance(schema.setdefault("allOf", []), list):
-                schema["allOf"].append({"format": BACKTRACKED + pattern.source})
-                self._formats[BACKTRACKED + pattern.source] = pattern.matches
+                schema["allOf"].append({"format": LIMITED_PATTERN + pattern.source})
+                self._formats[LIMITED_PATTERN + pattern.source] = pattern.matches
         if isinstance(schema.get("patternProperties"), dict):
             for source in list(schema["patternProperties"]):
                 pattern = self._pattern(source, f"{pointer}/patternProperties")

@@ -8,7 +8,7 @@ from itertools import islice
 
 from callmend.core.calls import Problem
 from callmend.jsontext import Json, JsonObject
-from callmend.schema.document import BACKTRACKED
+from callmend.schema.document import LIMITED_PATTERN
 from callmend.schema.shapes import Node, Part, Shape
 from callmend.schema.values import Path, clip, literal, shown, spelled
 
@@ -48,7 +48,7 @@ def listing(names: Collection[str]) -> str:
 
 
 def _matching(pattern: str) -> str:
-    return f"a string matching {clip(pattern.removeprefix(BACKTRACKED), 300)}"
+    return f"a string matching {clip(pattern.removeprefix(LIMITED_PATTERN), 300)}"
 
 
 def _bound(words: str) -> Callable[[Json], str]:
@@ -144,7 +144,7 @@ def _keywords(value: Json, shape: Shape, path: Path) -> Iterator[Problem]:
         for keyword, limit in part.keywords.items():
             if keyword in _WORDING and not part.holds(keyword, value):
                 code, words = _WORDING[keyword]
-                if keyword == "format" and limit.startswith(BACKTRACKED):
+                if keyword == "format" and limit.startswith(LIMITED_PATTERN):
                     code = "pattern"
                 yield Problem(code, spelled(path), words(limit), shown(value))
 
