@@ -22,7 +22,7 @@ SECTIONS = {
     "ToolEntry": "`tools.NAME`",
     "Argument": "`args.NAME`",
     "Boundary": "`only.NAME`",
-    "Effects": "`effects`",
+    "Effects": "`only.NAME.effects`",
     "Program": "`effects.programs.NAME`",
     "Rule": "`rules[]`",
     "Rate": "`limit`",

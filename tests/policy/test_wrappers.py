@@ -1,12 +1,15 @@
 """A tool that calls other tools is no way round the policy. Scripts are judged here, and never run."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from callmend.core.calls import Tool
 from callmend.policy.secrets import masked
 from tests.support.policy import judge, load
+from tests.support.proxy import Proxy, eventually
+from tests.support.replies import Says, responses
 
 TOOLS = """
 tools:
@@ -168,3 +171,16 @@ def test_an_inner_secret_stays_out_of_the_record(policy):
     named = judge(policy, "tool_call", {"name": "login", "arguments": {"user": "ann", "password": "hunter2"}})
     assert masked(named).arguments["arguments"] == {"user": "ann", "password": "[secret]"}
     assert "hunter2" not in repr(masked(judge(policy, EXEC, 'tools.login({password: "hunter2"})')))
+
+
+def test_a_person_is_asked_even_under_a_policy_that_only_denies(tmp_path, model):
+    call = {"type": "custom_tool_call", "id": "ctc_1", "call_id": "call_1", "name": "exec", "input": "tools[0]()"}
+    model.play(responses(Says()) | {"output": [call]})
+    request = {"model": "scripted", "input": "Go ahead.", "tools": [{"type": "custom", "name": "exec"}]}
+    policy = "default: allow\ntools: {wipe: {action: deny}}"
+    with Proxy(tmp_path, model.url, policy=policy) as proxy, ThreadPoolExecutor(1) as pool:
+        response = pool.submit(proxy.http.post, "/v1/responses", json=request)
+        [approval] = eventually(lambda: proxy.admin("approvals").json()["data"])
+        proxy.admin(f"approvals/{approval['id']}", {"decision": "approve"})
+        assert response.result().json()["output"] == [call]
+    assert "could hide a call" in approval["message"]

@@ -13,7 +13,15 @@ import typer
 
 from callmend.cli.options import POLICY_HELP, StoreOption, fail, policy_source, ready_policies, text
 from callmend.cli.progress import count
-from callmend.cli.serve import ConfigOption, HostOption, LogFormatOption, ShadowOption, UpstreamOption, WorkersOption
+from callmend.cli.serve import (
+    ConfigOption,
+    FallbackOption,
+    HostOption,
+    LogFormatOption,
+    ShadowOption,
+    UpstreamOption,
+    WorkersOption,
+)
 
 if TYPE_CHECKING:
     from callmend.cli.clients import Launch
@@ -39,6 +47,7 @@ def run(
     workers: WorkersOption = 1,
     shadow: ShadowOption = False,
     log_format: LogFormatOption = "text",
+    fallback_model: FallbackOption = None,
 ) -> None:
     """Run a command, such as a coding agent, with its model's calls going through callmend."""
     from callmend.cli import clients
@@ -56,6 +65,7 @@ def run(
         port=port,
         shadow=shadow,
         log_format=log_format,
+        fallback_model=fallback_model,
     )
     try:
         has_upstream = bool(options.load().upstreams)

@@ -34,8 +34,10 @@ tools:
         base: ${workspace}
         except: [
           .env, .env.*, .env.local, "*.env", .envrc, .dev.vars, "*.pem", "*.key", "*.p12", "*.pfx", "*.tfstate",
-          "*id_rsa", "*id_ecdsa", "*id_ed25519", "*credentials.json", .secrets, .ssh, .gnupg, .aws, .azure, .kube,
-          .docker, .config/gcloud, .config/gh, .npmrc, .pypirc, .netrc, .pgpass, .git-credentials, .git/config,
+          "*id_rsa", "*id_ecdsa", "*id_ed25519", "*credentials.json", "*secrets.json", "*secrets.yaml",
+          config/secrets.yml, "*service-account.json", "*.tfvars", "*.jks", "*kubeconfig", .htpasswd, .secrets,
+          .ssh, .gnupg, .aws, .azure, .kube, .docker, .config/gcloud, .config/gh,
+          .npmrc, .pypirc, .netrc, .pgpass, .git-credentials, .git/config,
           .*_history, .codex/auth.json, .claude.json, .qwen/oauth_creds.json, opencode/auth.json, "*callmend.db",
         ]
         else: approve
@@ -76,12 +78,15 @@ tools:
         except: [
           # Secrets, as above.
           .env, .env.*, .env.local, "*.env", .envrc, .dev.vars, "*.pem", "*.key", "*.p12", "*.pfx", "*.tfstate",
-          "*id_rsa", "*id_ecdsa", "*id_ed25519", "*credentials.json", .secrets, .ssh, .gnupg, .aws, .azure, .kube,
-          .docker, .config/gcloud, .config/gh, .npmrc, .pypirc, .netrc, .pgpass, .git-credentials,
+          "*id_rsa", "*id_ecdsa", "*id_ed25519", "*credentials.json", "*secrets.json", "*secrets.yaml",
+          config/secrets.yml, "*service-account.json", "*.tfvars", "*.jks", "*kubeconfig", .htpasswd, .secrets,
+          .ssh, .gnupg, .aws, .azure, .kube, .docker, .config/gcloud, .config/gh,
+          .npmrc, .pypirc, .netrc, .pgpass, .git-credentials,
           .*_history, .codex/auth.json, .claude.json, .qwen/oauth_creds.json, opencode/auth.json, "*callmend.db",
           # What decides the agent's permissions, or is run later without being asked for.
           "${policy}", "${workspace}/.claude", "${workspace}/.codex", "${workspace}/.qwen", .claude/settings*,
           .claude/hooks, .codex/config.toml, .qwen/settings*, .opencode, "*opencode.json", "*opencode.jsonc", .mcp.json,
+          .claude/agents, .claude/commands, .claude/skills, .gemini, .cursor/mcp.json, .vscode/settings.json,
           .git, .gitconfig, .husky, .vscode/tasks.json, .bashrc, .bash_profile, .profile, .zshrc, .zshenv, .zprofile,
         ]
         else: approve

@@ -1,5 +1,6 @@
 """The `effects` boundary, mostly as the coding-agent policy sets it. Commands are judged here, and never run."""
 
+import re
 from pathlib import Path
 from typing import get_args
 
@@ -7,6 +8,7 @@ import pytest
 
 from callmend.cli.options import ready_policies
 from callmend.policy import PolicyError
+from callmend.policy.judging.dry_run import failures
 from callmend.policy.loading.load import load_policy
 from callmend.policy.shell.format import TextRole
 from callmend.policy.shell.knowledge import data
@@ -44,7 +46,7 @@ def test_a_risky_command_needs_a_person_who_is_shown_the_word(policy, row):
     word, command = row.split(" → ")
     verdict = run(policy, command)
     assert verdict.action == "approve"
-    assert word in verdict.message.split("`")[1] or word == "…"
+    assert word in verdict.message.split("`")[1]
     assert len(verdict.message) < 200
 
 
@@ -159,3 +161,9 @@ def test_what_would_take_too_long_needs_a_person(policy, command):
 
 def test_each_kind_of_text_is_described():
     assert set(data().texts) == set(get_args(TextRole))
+
+
+def test_the_manuals_example_passes_its_tests(tmp_path):
+    page = Path(__file__).parents[3] / "docs/coding-agents.md"
+    policy = load(tmp_path, re.search(r"(?s)```yaml\n(.*?)```", page.read_text("utf-8"))[1])
+    assert [list(failures(policy, test)) for _, test in policy.tests] == [[], []]

@@ -11,7 +11,20 @@ PathRole = Literal["list", "read", "write", "delete", "remove", "move", "into", 
 CodeRole = Literal["command", "shell", "script", "patch"]
 # Each of these is a kind of text under `texts` in programs.yaml.
 TextRole = Literal[
-    "awk", "branch", "javascript", "job", "jq", "make", "perl", "python", "search", "sed", "setting", "task", "test"
+    "awk",
+    "branch",
+    "javascript",
+    "job",
+    "jq",
+    "make",
+    "mode",
+    "perl",
+    "python",
+    "search",
+    "sed",
+    "setting",
+    "task",
+    "test",
 ]
 Role = Literal["flag", "suffix", "text", PathRole, CodeRole, TextRole, Effect]
 Prints = Literal["arguments", "input", "folder", "project", "names", "number", "word", "temporary"]

@@ -205,6 +205,7 @@ class Invocation:
         if not all(map(self._limits.writes.covers, self.resolved(file))):
             raise Concern(file, "is a program from outside the project")
         self.check("read", file)
+        self.check("mention", file)  # some programs fetch a script that is named by a URL
         if any(data().installed.search(path) for path in self.resolved(file)):
             self._run_other([file, *words], self._stdin)
             return

@@ -20,7 +20,7 @@ variables:
   guarded: >-
     HOME PWD OLDPWD CDPATH IFS ENV BASH_* SHELL SHELLOPTS BASHOPTS GLOBIGNORE PS4 PROMPT_COMMAND ZDOTDIR TMPDIR
     RANDOM SECONDS OPTIND UID path cdpath LD_PRELOAD LD_AUDIT DYLD_INSERT_LIBRARIES *EDITOR VISUAL *PAGER BROWSER
-    LESS*  *ASKPASS GIT_SSH* GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_CONFIG* GIT_EXEC_PATH GIT_EXTERNAL_DIFF
+    LESS* *ASKPASS GIT_SSH* GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_CONFIG* GIT_EXEC_PATH GIT_EXTERNAL_DIFF
     GIT_PROXY_COMMAND GIT_TEMPLATE_DIR RIPGREP_CONFIG_PATH TAR_OPTIONS PERL5OPT RUBYOPT PYTHONSTARTUP MAKEFLAGS
     npm_config_* NPM_CONFIG_* CALLMEND_* *_PROXY *_proxy
   # A variable in small letters is taken for the command's own, unless its name matches this.
@@ -30,15 +30,26 @@ variables:
 texts:
   # A task or a script whose name says that it reaches beyond the project.
   task:
-    refuse: &outward '(?i)^(?!-|test)(?:[\w.-]{0,60}[-_:.])??(?:deploy|publish|release|upload|push|ship|(?:un)?install|provision|destroy|teardown|prod|production|drop|dropdb|wipe|nuke|purge|flush|reset|rollback|migrate)(?:[-_:.A-Z][\w:.-]*)?$'
-  make: {refuse: '(?i)^(?:[\w.-]{0,60}[-_:./])??(?:deploy|publish|release|upload|push|ship|(?:un)?install|provision|destroy|prod|production|drop|wipe|nuke|purge|reset|rollback|migrate)(?:[-_:./][\w:./-]*)?$|\$[({]|`|^SHELL=', paths: '=([/~].*|\.\..*)'}
+    refuse: &outward |-
+      (?xi) ^(?!-|test) (?:[\w.-]{0,60}[-_:.])??
+      (?: deploy | publish | release | upload | push | ship | (?:un)?install | provision | destroy | teardown | prod
+      | production | drop | dropdb | dbshell | wipe | nuke | purge | flush | reset | rollback | migrate )
+      (?: (?:[-_:.]|(?-i:[A-Z])) [\w:.-]* )? $
+      | @(?:latest|v?\d[\w.]*)$ | ^SHELL= | ^\w+=.{0,200}(?:\$\(shell|`)
+  # A target, or NAME=VALUE.
+  make: {refuse: *outward, paths: '=([/~].*|\.\..*)'}
+  # A mode that gives nobody else the right to write.
+  mode: {accept: '(?:[ugoa]*\+[rx]+|u\+[rwx]+|0?[67][045][045])$', effect: system}
   # `git checkout NAME` drops the changes to NAME, if that is a file.
-  branch: {refuse: '^[.:/].*|^.*(?:\.[A-Za-z]\w*|[/*]|file)$|^(?:src|lib|app|tests?|docs?|README|LICENSE)$', effect: destroy}
+  branch: {refuse: '^[.:/].*|^.*(?:\.[A-Za-z]\w*|[/*]|file)$|^(?:src|lib|app|tests?|docs?|README|LICENSE)(?:/.*)?$', effect: destroy}
   job: {accept: '%[0-9+%-]?$|-(?:0|9|15|[A-Z]+)$', effect: system}
-  search: {refuse: '\b\w{0,40}(?:API_?KEY|_SECRET|SECRET_|PASSWORD|PRIVATE KEY|ACCESS_KEY)', effect: secret}
+  # A search through folders also reads the secrets in them. These patterns would print one.
+  search:
+    refuse: '\b\w{0,40}(?:API_?KEY|SECRET|PASSWORD|PRIVATE KEY|ACCESS_KEY|_TOKEN\b)|^(?:(?i:password|secret|api.?key)|TOKEN|KEY|[.=^*]*)$'
+    effect: secret
   setting: {accept: '(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath|advice\.\w+|init\.defaultbranch)(?:=.*)?$|core\.pager=(?:cat)?$|core\.editor=true$'}
   test: {refuse: '\[[^\[]*(?:\$\(|`)'}
-  jq: {refuse: '(?<![.\w"])env\b|\$ENV|\b(?:import|include) *"', effect: secret}
+  jq: {refuse: '(?<![.\w"])env\b|\$ENV|\b(?:import|include) *"|\b(?:str)?(?:load|env)\w*\(', effect: secret}
   awk: {refuse: '\bsystem\b|\bgetline\b|ENVIRON|ARGV|@(?:load|include)|\bprintf?\b(?:"(?:[^"\\]|\\.){0,500}+"|[^"};\n]){0,500}?(?:>|\|)|\\\n'}
   # Every command but those that read, write or run something: e, r, R, w and W.
   sed:
@@ -54,15 +65,16 @@ texts:
     refuse: |-
       (?x) \b(?: subprocess | pty | ctypes | socket | socketserver | urllib[23]? | requests | httpx | aiohttp | ftplib | smtplib
       | paramiko | boto3 | webbrowser | psycopg2? | pymysql | pymongo | pip | ensurepip | runpy | dotenv | keyring | netrc
-      | rmtree | removedirs | unlink | popen | getenv | environb? | expanduser | expandvars | __import__ | __builtins__ )\b
+      | importlib | rmtree | removedirs | unlink | popen | getenv | expanduser | expandvars | __import__ | __builtins__ )\b
+      | \b environb? \b (?! \[[^\]\n]{0,100}\] \s* = [^=] | \.setdefault ) | \b shutil\.move
       | \b http\.(?:client|server) | \b os \s*\.\s* (?:system|exec|spawn|posix_spawn|kill|remove|chdir) | \.home\(
       | (?<![.\w]) (?:eval|exec) \s*\( | \b from \s+ (?:os|http) \s+ import | \b import \s+ os \s+ as | getattr\(\s*os\b
     paths: &quoted |-
-      (?x) (?<=["']) (?: [a-z]+://[^\s"']+ | ~?/[\w.~-][^\s"']* | [\w./*-]*+ (?<=\w) | \.\.(?:/[\w./-]*)? ) (?=["'])
+      (?x) (?<=["']) (?: [a-z]+://[^\s"']+ | ~?/[\w.~-][^\s"']* | [\w./*-]*+ (?<=\w) | \.\w+\* | \.\.(?:/[\w./-]*)? ) (?=["'])
   javascript:
     refuse: |-
       (?x) \b(?: child_process | worker_threads | fetch | WebSocket | axios | dotenv | homedir | eval | Function | Deno | Bun
-      | (?:rm|rmdir|unlink)(?:Sync)? )\b | \b process \s* (?:\[|\.\s*(?:env|kill|binding|chdir))
+      | (?:rm|rmdir|unlink)(?:Sync)? )\b | \b process \b (?!\.(?:argv|cwd|exit|std|version|platform|arch))
       | ["'`] (?:node:)? (?:https?2?|net|tls|dgram|dns) ["'`] | \b(?:require|import) \( (?!\s*["'][^"']*["']\s*\))
     paths: *quoted
 
@@ -78,7 +90,8 @@ programs:
   date: {operands: [text], prints: word, options: {flag: -u, text: -d --date, read: -f --file, system: -s --set}}
   hostname: {operands: [system]}
   pwd: {prints: folder, options: {flag: -P -L}}
-  which, type, whereis, man, pgrep, pidof: {operands: [text], options: {unknown: -P -H --pager --html}}
+  which, type, whereis, pgrep, pidof: {operands: [text]}
+  man: {operands: [mention], options: {unknown: -P -H --pager --html}}
   ps: {operands: [text], others: text, options: {secret: e eww auxe auxeww auxwwe axe axeww ewww -E}}
   lsof, ss, netstat: {operands: [text], others: text, options: {system: -K --kill}}
   nvidia-smi: {operands: [system], others: text, options: {text: -i -d -l, system: -r -pm -pl -c -ac -lgc -e --gpu-reset}, style: words}
@@ -118,7 +131,8 @@ programs:
   uniq: {operands: [read, write]}
   xxd: {operands: [read, write], options: {text: -l -s -c -g}}
   grep, egrep, fgrep, zgrep:
-    operands: [search, read]
+    operands: [text, read]
+    with: {-r -R --recursive: {operands: [search, read]}}
     instead: -e -f --regexp --file
     prints: input
     options:
@@ -128,7 +142,8 @@ programs:
       glob: --include
       text: -A -B -C -m -d -D --exclude --exclude-dir --max-count --context --after-context --before-context
   rg, ag:
-    operands: [search, read]
+    operands: [text, read]
+    with: {-u -. --hidden --unrestricted: {operands: [search, read]}}
     instead: -e -f --regexp --file --files --type-list
     options:
       search: -e --regexp
@@ -153,7 +168,7 @@ programs:
   mv: {operands: [move], last: into, options: {unknown: -t --target-directory -S --suffix}}
   ln: {operands: [write], options: {write: -t --target-directory}}
   rm, unlink: {operands: [delete], with: {-r -R --recursive: {operands: [remove]}}}
-  chmod: {operands: [use, write], options: {system: -R --recursive}}
+  chmod: {operands: [mode, write], options: {system: -R --recursive}}
   patch:
     {operands: [write], options: {read: -i --input, write: -o --output -r --reject-file -B, cd: -d --directory, text: -p}}
   apply_patch, applypatch: {style: none, operands: [patch], input: patch}
@@ -193,22 +208,22 @@ programs:
   ? git status, diff, log, show, blame, annotate, shortlog, describe, whatchanged, diff-tree, diff-index, diff-files,
     range-diff, cherry, rev-list, name-rev, show-ref, show-branch, for-each-ref, ls-tree, cat-file, check-ignore,
     check-attr, count-objects, fsck, version
-  : &git-read
-    operands: [mention]
+  : operands: [mention]
     options:
       text: -S -G --grep --author --since --until --format --date --exclude
       flag: --pretty --text
       write: --output
       unknown: --ext-diff
     others: text
+    with: {--name-only: {prints: names}}
   git merge-base: {operands: [mention], prints: word}
   git rev-parse:
     {operands: [mention], prints: word, options: {flag: --short --verify --abbrev-ref}, with: {--show-toplevel: {prints: project}}}
   git ls-files: {operands: [list], prints: names, options: {flag: -z -m}}
   git grep:
-    operands: [search, mention]
+    operands: [text, mention]
     instead: -e -f
-    options: {search: -e, read: -f, text: -A -B -C, unknown: -O --open-files-in-pager}
+    options: {read: -f, text: -e -A -B -C, unknown: -O --open-files-in-pager}
   git add, init, write-tree, hash-object: {operands: [mention], options: {unknown: --template --separate-git-dir}}
   git commit: {operands: [mention], options: {text: -m --message --author --date --trailer, read: -F --file -t --template}}
   git merge, cherry-pick, revert: {operands: [mention], options: {text: -m -X --message, read: -F --file}}
@@ -255,8 +270,9 @@ programs:
   pytest, py.test, unittest, nose2, doctest:
     options: {text: -k -m -W --tb --durations --deselect, remove: --basetemp, network: --pastebin}
   ? ruff, black, isort, flake8, pylint, mypy, pyright, ty, pyflakes, pycodestyle, bandit, yapf, autopep8, codespell,
-    lint-imports, py_compile, compileall, json.tool, venv, virtualenv, cython, sphinx-build, sphinx-apidoc, pydoc, tox, nox
+    lint-imports, py_compile, compileall, json.tool, venv, virtualenv, cython, sphinx-build, sphinx-apidoc, pydoc
   : {}
+  tox, nox: {options: {task: -e -s --session}}
   timeit: {operands: [python], options: {python: -s, text: -n -r}}
   cProfile: {operands: [script], options: {write: -o, text: -s}}
   coverage: *parent
@@ -318,21 +334,24 @@ programs:
     others: mention
     style: words
     options: {write: -o -MF -d --out-dir, mention: -I -L -isystem, text: -D, unknown: -wrapper}
-  clang-format, clang-tidy, cppcheck, gcov, lcov, doxygen, pkg-config, shellcheck, shfmt, rustfmt, gofmt, goimports, staticcheck, golangci-lint, yamllint, markdownlint, hadolint, actionlint:
-    {}
+  ? clang-format, clang-tidy, cppcheck, gcov, lcov, doxygen, pkg-config, shellcheck, shfmt, rustfmt, gofmt, goimports,
+    staticcheck, golangci-lint, yamllint, markdownlint, hadolint, actionlint
+  : {}
   cargo: {operands: [unknown], options: {flag: -q -V --offline --locked +nightly +stable}}
-  cargo build, b, check, c, test, t, nextest, bench, run, r, clippy, fmt, fix, doc, tree, metadata, clean, new, init:
+  cargo build, b, check, c, test, t, nextest, bench, clippy, fmt, fix, doc, tree, metadata, clean, new, init:
     {options: {unknown: --config}}
+  cargo run, r: {operands: [make, use], options: {unknown: --config}}
   cargo install, uninstall, add, remove, update: *install
   cargo publish, yank, login: *network
   go: *parent
-  go build, test, vet, fmt, generate, list, doc, version: &go
+  go build, test, vet, fmt, generate, list, doc, version:
     {style: words, options: {text: -run -bench -skip -tags -ldflags, write: -o, unknown: -exec -toolexec -vettool}}
   go run: {operands: [task, use], style: words, options: {unknown: -exec -toolexec}}
   go env: {operands: [text], options: {system: -w -u}}
   go get, install: *install
   go mod: *parent
-  go mod tidy, init, verify, graph, why: {}
+  go mod tidy, download: *install
+  go mod init, verify, graph, why: {}
   mvn, mvnw, gradle, gradlew, sbt, bazel: {operands: [make]}
   java: {operands: [use], style: words}
   dotnet, swift, mix, zig, dart, flutter: *parent

@@ -25,7 +25,7 @@ def is_exact(value: str) -> bool:
 
 def as_folder(path: str) -> str:
     """`src/*` as `src/`. It gives a program that takes whole folders no more than the folder would."""
-    return path.removesuffix(STAR) if path.rpartition("/")[2] == STAR else path
+    return re.sub(f"(?:^|(?<=/))(?:{STAR}|{DEEP}/{FOUND})$", "", path)
 
 
 def name_pattern(pattern: str) -> str:
