@@ -197,6 +197,8 @@ def test_bash_reads_an_allowed_line_as_the_same_commands(line):
         ("mysql", "SELECT * FROM t LOCK IN SHARE MODE", False),
         ("mysql", "SELECT LAST_INSERT_ID(), @a, ':=' FROM t WHERE @a = 1", True),
         ("tsql", "SELECT 1 # DELETE FROM t", False),
+        ("mysql", "SELECT 1 /* a /* b */; DROP TABLE t; -- */", False),
+        ("mysql", "/* it's ours */ SELECT 1", True),
         ("tsql", "SELECT @a = id FROM t", False),
         ("tsql", "SELECT TOP (1) @a = id FROM t", False),
         ("tsql", "SELECT id, @a += 1 FROM t", False),

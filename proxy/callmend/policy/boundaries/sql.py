@@ -18,7 +18,8 @@ logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
 _DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
 # Dialects disagree on where strings and comments end. Without any of these signs, they all see the same statements.
 # `-- ` starts a comment in every one of them, and only some end it at a lone carriage return.
-_DIALECT_SIGNS = re.compile(r"[\\#$`\[]|/\*|--(?! )|\r(?!\n)")
+# They also agree on `/* words */`, and differ on a comment within a comment.
+_DIALECT_SIGNS = re.compile(r"[\\#$`\[]|/\*(?! [^*/]*\*/)|--(?! )|\r(?!\n)")
 # MySQL runs what is in these comments, and PostgreSQL decodes escapes in these names.
 _DISGUISED = re.compile(r'/\*M?!|\bU&"|\x00', re.IGNORECASE)
 _EXPLAIN = re.compile(
