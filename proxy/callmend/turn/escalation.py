@@ -40,7 +40,7 @@ class Escalation:
     def __init__(self, conversation: Conversation, rulebook: Rulebook, progress: Progress, fallback: str) -> None:
         self._conversation = conversation
         self.rulebook = rulebook
-        self._progress = progress
+        self.progress = progress
         self._fallback = fallback
         self._correction = progress.correction
         self._is_worded = False  # the calls were taken from the reply's text
@@ -172,7 +172,7 @@ class Escalation:
         """The same, where the server would not take the latest form. That form has cost no attempt."""
         *forms, refused = correction.forms
         if refused != "fallback":
-            self._progress.reasks -= 1
+            self.progress.reasks -= 1
         return self._continued(replace(correction, forms=forms, refused=[*correction.refused, refused]), self._plain)
 
     def _continued(self, correction: Correction, plain: Form | None) -> Correction | None:
@@ -180,12 +180,12 @@ class Escalation:
         if self.form == "fallback":
             return None
         forms: list[Form | None] = []
-        if self._progress.reasks < self.rulebook.policy.attempts:
+        if self.progress.reasks < self.rulebook.policy.attempts:
             if correction.forms and self._may_press(correction):
                 tried = correction.forms + correction.refused
                 forms += [form for form in self._presses(correction) if form not in tried]
             forms.append(plain)
-        if self._fallback and not self._progress.fell_back:
+        if self._fallback and not self.progress.fell_back:
             forms.append("fallback")
         form = next(filter(None, forms), None)
         if form is None:
@@ -212,12 +212,12 @@ class Escalation:
 
     def ask(self, correction: Correction, answers: Sequence[Answer]) -> Ask:
         """Spends the attempt. `answers` has the results of the reply in hand."""
-        self._progress.correction = correction
+        self.progress.correction = correction
         form = correction.forms[-1]
         if form == "fallback":
-            self._progress.fell_back = True
+            self.progress.fell_back = True
             return Ask(afresh=True, model=self._fallback, hold_text=True)
-        self._progress.reasks += 1
+        self.progress.reasks += 1
         if form == "repeat":
             return Ask()
         if form == "note":

@@ -1,14 +1,72 @@
 """Turns a reply into a batch: the policy's verdicts, held to what the request asked for and has left to spend."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from callmend.core import wording
-from callmend.core.batch import JudgedCall
+from callmend.core.batch import Author, Batch, JudgedCall
 from callmend.core.calls import Call, Problem, Tool, Verdict
-from callmend.core.conversation import Conversation, ReplyConstraints
+from callmend.core.context import Context
+from callmend.core.conversation import Conversation, Reply, ReplyConstraints
 from callmend.core.correction import Correction
 from callmend.core.events import OUTPUT
 from callmend.policy.judging.rulebook import Rulebook
+from callmend.policy.provenance.evidence import Evidence
+from callmend.turn import output, undeclared
+from callmend.turn.budget import Budget
+from callmend.turn.escalation import Escalation
+from callmend.turn.reasks import ReaskCounter
+
+
+class Judge:
+    def __init__(
+        self,
+        conversation: Conversation,
+        context: Context,
+        budget: Budget,
+        reasks: ReaskCounter,
+        evidence: Callable[[], Evidence],
+    ) -> None:
+        self._conversation = conversation
+        self._context = context
+        self._budget = budget
+        self._reasks = reasks
+        self._evidence = evidence
+
+    async def batch(self, reply: Reply, escalation: Escalation) -> Batch | None:
+        """None for a reply that is only text."""
+        rulebook = escalation.rulebook
+        author = Author(escalation.model, reply.model, reply.id, escalation.form or "")
+        if reply.calls:
+            verdicts = await self._verdicts(reply, escalation, author.model or self._context.model)
+            await escalation.guard(verdicts)
+        elif escalation.form != "patch" and (verdict := await output.judge(reply, self._conversation, rulebook)):
+            verdicts = [verdict]
+        else:
+            return None
+        sound = all(map(_is_sound, verdicts))
+        self._reasks.answered(reply, "corrected" if sound else "failed", author.form)
+        if not self._budget.has_step(escalation.progress, rulebook.policy):
+            refuse_steps(verdicts)
+        calls = with_ids(verdicts, rulebook, self._conversation)
+        return Batch(calls, escalation.progress.replies, self._is_last(reply, verdicts, escalation), author)
+
+    async def _verdicts(self, reply: Reply, escalation: Escalation, model: str) -> list[Verdict]:
+        rulebook = escalation.rulebook
+        evidence = self._evidence()
+        verdicts = await rulebook.ajudge(reply.calls, self._context.caller, model, evidence)
+        if lenient := undeclared.lenient_rulebook(verdicts, rulebook, escalation.progress):
+            verdicts = await lenient.ajudge(reply.calls, self._context.caller, model, evidence)
+        hold_to(self._conversation.constraints, verdicts)
+        return verdicts
+
+    def _is_last(self, reply: Reply, verdicts: Sequence[Verdict], escalation: Escalation) -> bool:
+        policy = escalation.rulebook.policy
+        denials = [verdict.reason for verdict in verdicts if verdict.action == "deny"]
+        if wording.OUT_OF_STEPS.code in denials or (denials and policy.on_deny == "stop"):
+            return True
+        if is_only_invalid(verdicts):
+            return escalation.after_invalid(reply, verdicts) is None
+        return not self._budget.has_reask(escalation.progress, policy)
 
 
 def hold_to(constraints: ReplyConstraints, verdicts: Sequence[Verdict]) -> None:
