@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from callmend.core import tracing
+from callmend.server.telemetry import exporting_spans
 from tests.support.admin import BOOK, CHAT
 from tests.support.application import Application
 from tests.support.model import Model, Raw, error
@@ -206,3 +208,11 @@ def test_the_sdk_is_imported_only_when_spans_are_asked_for(variables, imported, 
     assert done.stdout == f"{imported}\n"
     assert warning in done.stderr
     assert bool(done.stderr) == bool(warning)
+
+
+async def test_without_the_extra_the_server_starts_and_says_what_to_install(monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
+    monkeypatch.setitem(sys.modules, "callmend.observe.otel", None)
+    async with exporting_spans():
+        assert not tracing.is_recording()
+    assert "pip install 'callmend[otel]'" in caplog.text

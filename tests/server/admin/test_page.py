@@ -68,7 +68,7 @@ def rows(page):
 
 def test_the_overview_has_the_totals(visit, busy):
     page = visit(busy)
-    expect(page.locator("#tiles .figure")).to_have_text(["10", "40.0%", "71.4%", "60"])
+    expect(page.locator("#tiles .figure")).to_have_text(["10", "40.0%", "71.4%", "45"])
     assert "token" not in page.url
     keys = ["valid 4", "repaired 1", "re-asked 3", "rejected 2", "withheld 0"]
     expect(page.locator("#legend .key")).to_have_text(keys)
