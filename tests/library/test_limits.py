@@ -31,3 +31,9 @@ def test_users_whose_windows_have_passed_are_forgotten():
     for second in range(1000):
         limits.take([Limit("a", 1, 10)], Caller(user=str(second)), second)
     assert 10 <= len(limits._passed) <= 21
+
+
+def test_two_claims_on_one_limit_add_up():
+    limits, limit = Limits(), Limit("a", 3, 60)
+    assert limits.take([limit, limit], U1, 0) is None
+    assert limits.take([limit, limit], U1, 1) == limit

@@ -83,3 +83,9 @@ def test_the_library_hides_them_too():
 def test_the_model_is_not_asked_to_correct_a_call_to_a_barred_tool(tmp_path):
     [verdict] = rulebook_of(tmp_path, {"action": "deny"}, Caller()).judge([Call("t", "{broken")], Caller(), "")
     assert (verdict.action, verdict.rule) == ("deny", "policy.yaml:2")
+
+
+def test_an_unlisted_wrapper_stays_in_view(tmp_path):
+    rulebook = Rulebook(load(tmp_path, "default: deny\ntools: {read: {}}"), [Tool("exec", kind="text"), Tool("other")])
+    assert rulebook.barred.keys() == {"other"}
+    assert rulebook.judge([Call("exec", "await tools.read({})", free_text=True)], Caller(), "")[0].action == "allow"

@@ -157,3 +157,9 @@ def test_a_rejection_quotes_the_condition_and_its_line(tmp_path):
     verdict = judge(policy, "t", {"n": 900})
     assert verdict.message == "The policy does not allow this call, since `args.n > 500` (policy.yaml:5)."
     assert judge(policy, "t", {"n": 1}).message == "Not one."
+
+
+def test_a_wrapper_claims_its_own_limits_and_those_of_its_calls(tmp_path):
+    policy = load(tmp_path, "tools: {exec: {limit: 9/day}, pay: {limit: {rate: 500/day, sum: args.amount}}}")
+    verdict = judge(policy, Tool("exec", kind="text"), "await tools.pay({amount: 300}); await tools.pay({amount: 300})")
+    assert sorted(limit.amount for limit in verdict.limits) == [1, 300, 300]

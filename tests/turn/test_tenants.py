@@ -130,3 +130,11 @@ def test_a_tenants_sum_is_claimed_atomically(proxy, model):
         assert sum(pool.map(pay, "abcdefgh")) == 5
     assert pay("a", "another") == 1
     assert eventually(lambda: "rule policy.yaml:13" in proxy.log)
+
+
+def test_an_example_does_not_give_a_nested_identity_away(proxy, model):
+    schema = tool("orders", request=REQUEST)["parameters"]
+    model.play(Says("Hello."))
+    examples = [{"request": {"user_id": "bob"}}]
+    application(proxy, MESSAGES, []).say(tools=[{"name": "orders", "input_schema": schema, "input_examples": examples}])
+    assert model.requests[0].json["tools"][0]["input_examples"] == [{"request": {}}]

@@ -39,11 +39,11 @@ class Limits:
         with self._lock:
             if len(self._passed) > self._sweep_at:
                 self._sweep(now)
-            with_room = {}
+            with_room: dict[_Window, Fraction] = {}
             for limit in limits:
                 window = self._passed.setdefault((limit.name, limit.owner(caller)), _Window(limit.seconds))
                 window.move_to(now)
-                amount = Fraction(limit.amount)
+                amount = with_room.get(window, 0) + Fraction(limit.amount)  # a wrapper may claim one limit twice
                 if window.total + amount <= Fraction(limit.count):
                     with_room[window] = amount
                 elif not limit.shadow:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from callmend.core.calls import Tool
 from callmend.jsontext import Json, JsonObject
+from callmend.policy import paths
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.schema import SchemaError
 from callmend.schema.contract import compile_contract
@@ -45,7 +46,7 @@ def _fitting(examples: list[JsonObject], tool: Tool, hidden: Collection[str]) ->
         accepts = compile_contract([tool.schema]).node.accepts
     except SchemaError:
         return []
-    shown = ({key: value for key, value in each.items() if key not in hidden} for each in examples)
+    shown = (paths.without(each, hidden) for each in examples)
     return [example for example in shown if accepts(example)]
 
 

@@ -7,6 +7,7 @@ from callmend.core.calls import Caller
 from callmend.jsontext import Json, dumps
 from callmend.policy.clause import Clause
 from callmend.policy.judging.tool_policy import ToolPolicy
+from callmend.policy.judging.wrappers import is_wrapper
 from callmend.policy.mistakes import Unevaluable
 from callmend.policy.policy import Policy
 from callmend.policy.tenants import Identity
@@ -77,7 +78,8 @@ def barring_rule(policy: Policy, tool_policy: ToolPolicy, access: Access) -> str
     """
     if policy.shadow:
         return ""
-    if policy.default == "deny" and not tool_policy.listed:
+    # A wrapper is judged by the calls within it, which may be to listed tools.
+    if policy.default == "deny" and not tool_policy.listed and not is_wrapper(tool_policy.tool):
         return policy.default_rule
     for clause in tool_policy.clauses:
         if not clause.entry.shadow and (where := _barred_by(clause, access)):

@@ -196,7 +196,8 @@ class Rulebook:
             said = "The policy does not allow this tool." if policy.default == "deny" else ""
             rulings.append(Ruling(policy.default, "default", policy.default_rule, said, policy.shadow))
         if tool_policy.has_limits:
-            verdict.limits, denials = claims(verdict, tool_policy, evaluation, caller)
+            limits, denials = claims(verdict, tool_policy, evaluation, caller)
+            verdict.limits += limits  # beside those of the calls that it wraps
             rulings += denials
         _apply(verdict, rulings)
 
