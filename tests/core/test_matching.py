@@ -64,6 +64,9 @@ NOT_IN_THE_TEXT = [
     ("https://x.com:8443", "https://x.com"),
     ("https://x.com@evil.com", "https://x.com"),
     ("https://secret.x.com", "https://x.com"),
+    ("https://x.com#a evil.com", "https://x.com"),
+    ("bob@x.com#@evil.com", "bob@x.com"),
+    ("bob@x.com,eve@evil.com", "bob@x.com"),
     ("ftp://x.com", "https://x.com"),
 ]
 
@@ -113,6 +116,9 @@ def test_only_strings_and_numbers_say_something():
         ("mailto:a@b.co and 10.0.0.1/x and http://localhost/x", ["a@b.co", "10.0.0.1/x", "http://localhost/x"]),
         ("see...evil.com and _evil.org_", ["evil.com", "_evil.org"]),
         ("请访问x.com查看 例子.com", ["x.com", "例子.com"]),
+        ("notes.txt/https://evil.com/a 1.1?evil.org", ["https://evil.com/a", "evil.org"]),
+        ("<img alt='https://x.com#'src='https://evil.com/a'>", ["https://x.com", "https://evil.com/a"]),
+        ("to=a@b.co email='c@d.co'", ["a@b.co", "c@d.co"]),
         ("e.g. notes.txt, report.docx, 4.5 stars, v1.2.3, at 10:30 a.m.", []),
     ],
 )

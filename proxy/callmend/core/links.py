@@ -1,6 +1,7 @@
 """Finds the URLs and e-mail addresses in a text, each in one spelling, so that two can be compared."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 
 # Thai, Lao, Myanmar, Khmer, Chinese, Japanese and Korean put no space between a word and what follows it.
@@ -8,18 +9,18 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\ua
 
 _LETTER = rf"[^\W{UNSPACED}]"
 _LABEL = rf"(?:{_LETTER}|-)++"
-_MAILBOX = rf"(?:{_LETTER}|[-.+%'=&!#$*])"
-_REST = r"""(?:(?!\]\()[^\s<>"`\u3000-\u3003\u300c-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f])*+"""
+_MAILBOX = rf"(?:{_LETTER}|[-.+%'])"
+_REST = r"""(?:(?!\]\()[^\s<>"`\#\u3000-\u3003\u300c-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f])*+"""
 
 # Each alternative starts only where its kind of character starts, and gives nothing back, so time is linear.
 _LINK = rf"""
       (?<![a-zA-Z]) (?P<url> [a-zA-Z]++ :// {_REST} )
     | (?<!{_MAILBOX}) (?P<address> {_MAILBOX}++ @ (?:{_LABEL}|[{UNSPACED}]++) (?:\.{_LABEL})++ )
     | (?P<host> (?: (?<!{_LETTER})(?<!-){_LABEL} | (?<![{UNSPACED}])[{UNSPACED}]++ ) (?:\.{_LABEL})++ )
-      (?P<rest> (?::\d++)?+ (?:[/?\#\\]{_REST})?+ )
 """
+_AFTER_A_HOST = re.compile(rf"(?::\d++)?+(?:[/?\\]{_REST})?+")
 _WORD_WITH_LINK = re.compile(r"(?<!\S)[^\s.:]*+(?:\.|:)\S++")
-_URL_PARTS = re.compile(r"(?:([a-zA-Z]+)://)?([^/?#\\]*)([^?#]*)([^#]*)")
+_URL_PARTS = re.compile(r"(?:([a-zA-Z]+)://)?([^/?\\]*)([^?]*)(.*)")
 _IP_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 _TOP_LEVEL_DOMAIN = re.compile(r"xn--.+|[^\W\d_]{2,}")
 _AFTER_A_LINK = ".,;:!?'*_~)]}\u2019\u201d\u00bb"
@@ -36,18 +37,39 @@ def links_in(text: str) -> dict[str, str]:
     """Each link in its comparable spelling, with the spelling that the text has."""
     found: dict[str, str] = {}
     for word in _WORD_WITH_LINK.findall(text):
-        for match in _link_pattern().finditer(word):
-            if written := _written(match):
-                found.setdefault(_comparable(written, bool(match["address"])), written)
+        for link, is_address in _links_in_word(word):
+            written = _without_punctuation(link, is_address)
+            found.setdefault(_comparable(written, is_address), written)
     return found
 
 
 def as_link(value: str) -> str | None:
     """The comparable spelling of a value that is one link and nothing else."""
-    match = _link_pattern().fullmatch(value)
-    if match is None or not _written(match):
+    if "." not in value and ":" not in value:
         return None
-    return _comparable(value, bool(match["address"]))
+    link, is_address = next(_links_in_word(value), ("", False))
+    rest = value.removeprefix(link)
+    is_fragment = rest.startswith("#") and not is_address and len(rest.split()) == 1
+    if not link or (rest and not is_fragment):
+        return None
+    return _comparable(link, is_address)
+
+
+def _links_in_word(word: str) -> Iterator[tuple[str, bool]]:
+    """Each link, and whether it is an e-mail address.
+
+    What is left out of a link is searched again, so nothing hides in a fragment or behind a name such as `notes.txt`.
+    """
+    position = 0
+    while match := _link_pattern().search(word, position):
+        position = match.end()
+        if match["host"]:
+            if not _is_host(match["host"]):
+                continue
+            path = _AFTER_A_HOST.match(word, position)
+            assert path is not None
+            position = path.end()
+        yield word[match.start() : position], bool(match["address"])
 
 
 @cache
@@ -56,16 +78,13 @@ def _link_pattern() -> re.Pattern[str]:
     return re.compile(_LINK, re.VERBOSE)
 
 
-def _written(match: re.Match[str]) -> str:
-    """The link without the punctuation around it. Empty for a dotted name that is no host, such as `notes.txt`."""
-    if match["address"]:
-        return match["address"].lstrip("'*_.-").rstrip("_-")
-    if match["host"] and not _is_host(match["host"]):
-        return ""
-    link = match[0].rstrip(_AFTER_A_LINK)
-    if match[0][len(link) :].startswith(")") and link.count("(") > link.count(")"):
-        return link + ")"
-    return link
+def _without_punctuation(link: str, is_address: bool) -> str:
+    if is_address:
+        return link.lstrip("'_.-").rstrip("_-")
+    bare = link.rstrip(_AFTER_A_LINK)
+    if link.startswith(")", len(bare)) and bare.count("(") > bare.count(")"):
+        return bare + ")"
+    return bare
 
 
 def _is_host(name: str) -> bool:
@@ -79,7 +98,7 @@ def _is_host(name: str) -> bool:
 
 
 def _comparable(link: str, is_address: bool) -> str:
-    """A URL loses `http` or `https`, a default port, a final slash and its fragment. Its path and query stay."""
+    """A URL loses `http` or `https`, a default port and a final slash. Its path and query stay."""
     if is_address:
         return ascii_lower(link)
     parts = _URL_PARTS.match(link)
