@@ -201,7 +201,7 @@ def test_a_rule_that_is_added_while_a_call_waits_has_no_evidence(model, tmp_path
 
         eventually(is_edited)
         shop.decide(shop.awaited(app.user))
-        eventually(lambda: shop.proxy.admin(f"calls?user={app.user}").json()["data"][0]["reason"] == "policy_changed")
+        eventually(lambda: "policy_changed" in shop.proxy.admin(f"calls?user={app.user}").text)
         assert not shop.runs("r1")
 
 

@@ -39,6 +39,7 @@ class Provenance:
         self._context = context
         self._earlier: list[Moment] | None = None  # what `previous_response_id` stands for, if that is known
         self._earlier_pieces: list[str] = []
+        self._last_read: list[Moment] = []
         self._replies: list[JsonObject] = []
         self._transcript: list[JsonObject] = []
         self._response_id = ""
@@ -80,7 +81,8 @@ class Provenance:
             self._store.write_later(self._write(), after_others=bool(self._request.previous))
 
     def _past(self) -> list[Moment]:
-        return past.past_of(self._request, self._codec.hidden, self._earlier)
+        self._last_read = past.past_of(self._request, self._codec.hidden, self._earlier)
+        return self._last_read
 
     async def _load_earlier(self) -> None:
         if self._request.previous and self._earlier is None:
@@ -102,7 +104,7 @@ class Provenance:
             await self._store.keep_past(self._response_id, self._earlier_pieces, own)
 
     def _marks(self, new: Sequence[Moment]) -> dict[str, marks.Mark]:
-        given = marks.Given(self._past)
+        given = marks.Given(lambda: self._last_read or self._past())
         found = marks.of_results(new, given)
         # A request with no tools may be one for a summary, whose "user" is a transcript that the application pasted.
         repeats_are_the_users = bool(self._request.offer.declared)

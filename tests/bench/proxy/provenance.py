@@ -16,7 +16,7 @@ _FOUND_ADDRESS = "bob@example.com"
 # What the model replies, and the milliseconds that the rules may add at 200 KB.
 CASES = {
     "guarded, from the user": (calls("send_email", {"to": _USERS_ADDRESS, "body": "Hello."}), 1),
-    "guarded, from the last result": (calls("send_email", {"to": _FOUND_ADDRESS, "body": "Hello."}), 1),
+    "guarded, from a result": (calls("send_email", {"to": _FOUND_ADDRESS, "body": "Hello."}), 1),
     "another call": (calls("search_orders", {"query": "late", "max_rows": 5}), None),
     "text": (Says("Both parcels are on their way.\nThey should arrive on Friday."), None),
 }
@@ -30,7 +30,7 @@ async def run(bench):
         row("added by the rules", "CPU ms", "p50 ms")
         for size in (20_000, 200_000, 2_000_000):
             for name, (says, most) in bench.chosen(CASES):
-                load = workload(body=_request(size, found=says is CASES["guarded, from the last result"][0]), says=says)
+                load = workload(body=_request(size, found=says is CASES["guarded, from a result"][0]), says=says)
                 cpu, seconds = await _added(bench, guarded, plain, load, bench.scaled(min(200, 40_000_000 // size)))
                 row(f"{size // 1000} KB, {name}", f"{1e3 * cpu:.2f}", f"{1e3 * seconds:.2f}")
                 if most and size == 200_000:
@@ -51,11 +51,11 @@ async def _added(bench, guarded, plain, load, count):
 
 
 def _request(size, found):
-    """Results of about 2 KB, all from a trusted tool, so that each must be searched."""
+    """Results of about 2 KB, all from a trusted tool. One in the middle may have the address."""
     history = [{"role": "user", "content": f"Question {SERIAL}. Write to {_USERS_ADDRESS} and to the buyer."}]
     results = [{"order": number, "note": text(1700)} for number in range(size // 2000)]
     if found:
-        results[-1]["email"] = _FOUND_ADDRESS
+        results[len(results) // 2]["email"] = _FOUND_ADDRESS
     for number, result in enumerate(results):
         function = {"name": "search_orders", "arguments": json.dumps({"query": f"page {number}", "max_rows": 20})}
         call = {"id": f"call_{number:012d}", "type": "function", "function": function}

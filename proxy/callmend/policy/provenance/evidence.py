@@ -143,11 +143,14 @@ class ConversationEvidence(Evidence):
         return self._messages[value]
 
     def _a_result_vouches(self, value: Sought, sources: Sources) -> bool:
-        for place, moment in enumerate(self.past):
+        """The newest results are tried first, since a value mostly comes from one of those."""
+        end = len(self.past) if sources.echo_counts else self._first_written(value)
+        for place in reversed(range(end)):
+            moment = self.past[place]
             if not isinstance(moment, Returned) or moment.failed:
                 continue
             if sources.fields_of(moment.tool) and self._is_in_trusted_part(place, moment.tool, value, sources):
-                return sources.echo_counts or not self._was_written_before(place, value)
+                return True
         return False
 
     def _is_in_trusted_part(self, place: int, tool: str, value: Sought, sources: Sources) -> bool:
@@ -155,17 +158,25 @@ class ConversationEvidence(Evidence):
             return self._text(place).has(value)
         return sources.trusts(tool, self._text(place).fields_holding(value))
 
-    def _was_written_before(self, place: int, value: Sought) -> bool:
-        """A call that callmend did not run has put the value nowhere, so a guess can still be looked up."""
-        not_run: set[str] = set()
-        for earlier in range(place - 1, -1, -1):
-            moment = self.past[earlier]
-            if isinstance(moment, Returned) and moment.failed and _NOT_RUN.match(moment.text):
-                not_run.add(moment.id)
-            elif isinstance(moment, Called) and moment.id in not_run:
-                not_run.remove(moment.id)
-            elif isinstance(moment, Called) and self._text(earlier).has(value):
-                return True
+    def _first_written(self, value: Sought) -> int:
+        """The place of the first call that has the value, or else the end.
+
+        A call that callmend did not run has put the value nowhere, so a guess can still be looked up.
+        """
+        if self._all_arguments.may_have(value):
+            for place, moment in enumerate(self.past):
+                if isinstance(moment, Called) and self._text(place).has(value) and not self._was_refused(place, moment):
+                    return place
+        return len(self.past)
+
+    @cached_property
+    def _all_arguments(self) -> ResultText:
+        return ResultText("\n".join([moment.arguments for moment in self.past if isinstance(moment, Called)]))
+
+    def _was_refused(self, place: int, call: Called) -> bool:
+        for later in islice(self.past, place + 1, None):
+            if not isinstance(later, Said) and later.id == call.id:
+                return isinstance(later, Returned) and _NOT_RUN.match(later.text) is not None
         return False
 
     def _doubt(self, place: int, value: Sought, sources: Sources | None) -> str:

@@ -67,9 +67,9 @@ class Given:
         return {_bare(line) for line in self.said.text.splitlines()}
 
     @cached_property
-    def called(self) -> SearchedText:
-        calls = (moment for moment in self._past() if isinstance(moment, Called))
-        return SearchedText("\n".join(ResultText(call.arguments).plain for call in calls))
+    def called(self) -> ResultText:
+        arguments = (moment.arguments for moment in self._past() if isinstance(moment, Called))
+        return ResultText(f"[{','.join(arguments)}]")
 
 
 def of_reply(text: str, given: Given | None) -> dict[str, Mark]:
@@ -82,7 +82,7 @@ def of_results(new: Sequence[Moment], given: Given) -> dict[str, Mark]:
     marks: dict[str, Mark] = {}
     for tool, value, fields in islice(_addresses(new), MOST_MARKS):
         if value_name(value) not in marks and not value.is_in(given.said):
-            marks[value_name(value)] = Mark(tool, fields, echo=value.is_in(given.called))
+            marks[value_name(value)] = Mark(tool, fields, echo=given.called.has(value))
     return marks
 
 

@@ -27,9 +27,12 @@ class ResultText:
     def __init__(self, text: str) -> None:
         self.raw = SearchedText(text)
 
+    def may_have(self, value: Sought) -> bool:
+        return value.may_be_in(self.raw) or _NEEDLESS_ESCAPE.search(self.raw.text) is not None
+
     def has(self, value: Sought) -> bool:
         """Whether the value is a whole token anywhere in it."""
-        if not value.may_be_in(self.raw) and not _NEEDLESS_ESCAPE.search(self.raw.text):
+        if not self.may_have(value):
             return False
         if self._literal is not None:
             return value.is_in(self._scalars)
