@@ -54,7 +54,7 @@ class OriginRule:
         kind = "a link" if self._boundary.links_from else "a value"
         wanted = f"{kind} from {self._sources}"
         advice = self._boundary.message or _ADVICE
-        sentences = [self._boundary.message or f"`{self._name}` takes only {wanted}."]
+        sentences = []
         problems = []
         for value in unsourced:
             shown = "the secret value" if self.is_secret else _quoted(value.text)
@@ -63,6 +63,7 @@ class OriginRule:
             problems.append(Problem("unsourced", self._name, f"{wanted} ({advice})", f"{shown}. {first_seen}"))
         if len(unsourced) == _MOST_NAMED:
             sentences.append("There may be more such values.")
+        sentences.append(self._boundary.message or f"`{self._name}` takes only {wanted}.")
         said = " ".join(sentences)
         return Ruling(self._boundary.otherwise, "unsourced", self._where, said, shadow, tuple(problems))
 
