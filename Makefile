@@ -47,4 +47,6 @@ $(VENV)/.has-litellm: pyproject.toml requirements.lock | $(BIN)/pip
 
 $(VENV)/.has-dev: pyproject.toml requirements.lock | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[litellm,otel,dev]'
+	@# instructor asks for an older jiter than callmend needs, and runs on the newer one.
+	$(BIN)/pip install --quiet --no-deps instructor==1.18.0
 	@touch $@ $(VENV)/.has-litellm

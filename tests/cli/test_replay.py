@@ -194,3 +194,19 @@ def test_a_verdict_that_needs_the_conversation_is_not_guessed(tmp_path):
     output = replay(store, policy).stdout
     assert "3 calls: 1 would change, 1 would not, 1 cannot be judged." in output
     assert "the record has no conversation" in output
+
+
+def test_output_guarded_calls_and_insisted_keys_replay_unchanged(model, tmp_path):
+    text = "default: allow\ntools: {other: {action: deny}}"
+    with Proxy(tmp_path, model.url, policy=text) as proxy:
+        for replies, more in [
+            ([Says("{'a': 1}")], {"response_format": {"type": "json_object"}}),
+            ([calls("refund", {}), Says("An error."), calls("refund", {"amount": 7})], {}),
+            ([calls("refund", {"amount": 5, "why": "late"})] * 2, {}),
+        ]:
+            model.play(*replies)
+            assert Application(proxy.url, Route("chat", False), TOOLS).say(**more).report
+    replayed = CliRunner().invoke(
+        app, ["replay", "--policy", str(tmp_path / "policy.yaml"), "--store", proxy.store, "--json"]
+    )
+    assert (replayed.exit_code, replayed.stdout) == (0, "")

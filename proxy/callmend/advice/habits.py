@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from callmend.core.calls import Tool
-from callmend.core.events import AuditEntry
+from callmend.core.events import OUTPUT, AuditEntry
 from callmend.jsontext import Json, JsonObject, as_text, digest
 from callmend.policy.names import fold
 from callmend.policy.schemas import declared
@@ -91,7 +91,7 @@ class Study:
 
     def take(self, record: Record) -> None:
         entry = record.entry
-        if not entry.offered or "tool" in record.cut:
+        if not entry.offered or entry.tool == OUTPUT or "tool" in record.cut:
             return
         habits = self.tools.get(entry.tool) or self.tools.setdefault(entry.tool, Habits(Tool(entry.tool)))
         if entry.schema is not None and entry.schema is not habits.tool.schema:

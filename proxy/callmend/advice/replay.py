@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from callmend.core.calls import Call, Caller, Tool, Verdict
-from callmend.core.events import AuditEntry
+from callmend.core.events import OUTPUT, AuditEntry
 from callmend.core.matching import Sought
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.policy.clause import Clause
@@ -32,7 +32,12 @@ DOUBTS = {
 }
 
 _NEEDED = frozenset(("raw", "raw_name", "schema", "tool", "attributes", "caller", "user", "model"))
-_OF_THE_REPLY = ("tool_choice", "parallel_calls", "mixed_batch")  # problems that no verdict on one call takes away
+_OF_THE_REPLY = (
+    "unfounded",
+    "tool_choice",
+    "parallel_calls",
+    "mixed_batch",
+)  # problems that no verdict on one call takes away
 _CACHED_TOOLS = 512
 
 
@@ -102,7 +107,7 @@ class Replay:
     def _compare(self, record: Record) -> Change | str | None:
         """A change, a key of DOUBTS, or None where the verdict stands."""
         entry = record.entry
-        if entry.reason == "no_call":
+        if _is_no_call(entry):
             return None
         if _NEEDED.intersection(record.cut):
             return "cut"
@@ -136,6 +141,8 @@ class Replay:
         verdicts = rulebook.checked(call)
         verdict = verdicts[min(entry.part, len(verdicts) - 1)]
         caller = Caller(entry.caller, entry.user, plain(entry.attributes))
+        if entry.action == "allow" and self._policy.tolerates_undeclared(verdict.name) and _only_undeclared(verdict):
+            verdict.action = "allow"  # the model had insisted on the key
         rulebook.rule_on(verdict, entry.position, caller, entry.model, in_place, evidence)
         if verdict.action != "deny" and entry.problems and entry.problems[0].code in _OF_THE_REPLY:
             verdict.action, verdict.problems = "reask", entry.problems[:1]
@@ -171,6 +178,16 @@ class Replay:
 
     def _skip_tool(self, arguments: JsonObject, caller: JsonObject) -> None:
         self._skipped.add("tool")
+
+
+def _is_no_call(entry: AuditEntry) -> bool:
+    """Structured output, and the entry for a call or a correction that never came."""
+    never_came = entry.outcome == "rejected" and not (entry.call_id or entry.raw or entry.written)
+    return entry.tool == OUTPUT or entry.reason == "no_call" or never_came
+
+
+def _only_undeclared(verdict: Verdict) -> bool:
+    return {problem.code for problem in verdict.problems} == {"unknown_argument"}
 
 
 def _as_made(entry: AuditEntry) -> Call:

@@ -1,0 +1,147 @@
+"""Structured output, through a real proxy on all six routes."""
+
+import json
+
+import pytest
+
+from tests.support.application import Application, Route, tool
+from tests.support.native import user
+from tests.support.proxy import Proxy, eventually
+from tests.support.replies import Says, calls, chat, new_id
+
+STAY = tool("", ["room", "nights"], room="string", nights="integer")["parameters"]
+GOOD = {"room": "12", "nights": 2}
+WRITTEN = '{ "room": "12",\n  "nights": 2 }'
+PLAIN = Route("chat", False)
+
+
+def asking_for(api, schema):
+    if schema is None:
+        kind = {"type": "json_object"}
+        return {"response_format": kind} if api == "chat" else {"text": {"format": kind}}
+    if api == "chat":
+        return {"response_format": {"type": "json_schema", "json_schema": {"name": "stay", "schema": schema}}}
+    if api == "responses":
+        return {"text": {"format": {"type": "json_schema", "name": "stay", "schema": schema}}}
+    return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+
+
+def ask(proxy, route, schema=STAY, tools=()):
+    application = Application(proxy.url, route, tools, user=new_id("user"))
+    application.history.append(user())
+    return application.send(**asking_for(route.api, schema))
+
+
+def fenced(value):
+    return Says(f"```json\n{json.dumps(value)}\n```")
+
+
+@pytest.fixture(scope="module")
+def holding(model_server, tmp_path_factory):
+    with Proxy(tmp_path_factory.mktemp("hold"), model_server.url, policy="default: deny\noutput: hold") as running:
+        yield running
+
+
+@pytest.mark.parametrize("text", [WRITTEN, '{"room": "12", "nights": 2.0, "Room": 1e2}'])
+def test_valid_output_keeps_its_bytes_and_is_counted(proxy, model, route, text):
+    before = proxy.metric("callmend_tool_calls_total", tool="(output)", outcome="valid")
+    model.play(Says(text))
+    seen = ask(proxy, route)
+    assert (seen.text, seen.report) == (text, None)
+    assert proxy.metric("callmend_tool_calls_total", tool="(output)", outcome="valid") == before + 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        fenced(GOOD).text,
+        fenced(GOOD | {"nights": "2"}).text,
+        f"Here it is:\n{fenced(GOOD).text}\nAnything else?",
+        f'<think>Perhaps {{"room": "1"}}.</think>{json.dumps(GOOD)}',
+    ],
+    ids=["fenced", "mistyped", "words around it", "after reasoning"],
+)
+def test_output_that_does_not_start_as_json_is_held_and_repaired(proxy, model, route, text):
+    model.play(Says(text))
+    seen = ask(proxy, route)
+    assert (json.loads(seen.text), seen.outcome) == (GOOD, "repaired")
+    assert {repair["tool"] for repair in seen.report["repairs"]} == {"(output)"}
+
+
+@pytest.mark.parametrize(
+    "first",
+    [Says('{"room": "12"}'), Says('{"room": "12", "nights": 2', cut_off=True), Says("Room 12, two nights."), Says("")],
+    ids=["incomplete", "cut off", "words", "empty"],
+)
+def test_what_cannot_be_repaired_is_asked_for_again(holding, model, route, first):
+    model.play(first, Says(WRITTEN))
+    seen = ask(holding, route)
+    assert (seen.text, seen.outcome) == (WRITTEN, "reasked")
+    assert "corrected JSON" in str(model.requests[1].history[-1])
+
+
+def test_output_that_stays_invalid_is_an_error(proxy, model, route):
+    model.play(otherwise=fenced({"room": "12"}))
+    seen = ask(proxy, route)
+    assert "nights: expected an integer" in str(seen.error)
+    assert route.stream or seen.error.status_code == 422
+    assert len(model.requests) == 3
+
+
+def test_output_that_starts_as_json_flows_and_is_judged_for_the_record(proxy, model, route):
+    model.play(Says('{"room": "12", "nights": "2"}'))
+    seen = ask(proxy, route)
+    assert json.loads(seen.text)["nights"] == ("2" if route.stream else 2)
+    [entry] = eventually(lambda: proxy.admin(f"calls?request={seen.report['request']}").json()["data"])
+    assert (entry["tool"], entry["outcome"]) == ("(output)", "rejected" if route.stream else "repaired")
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_json_object_is_repaired(proxy, model, api):
+    model.play(Says("{'price': 0.10000000000000000001, 'sold': True,}"))
+    assert ask(proxy, Route(api, False), None).text == '{"price":0.10000000000000000001,"sold":true}'
+
+
+def test_the_root_need_not_be_an_object_and_may_refer_to_itself(proxy, model):
+    tree = {"type": "array", "items": {"anyOf": [{"$ref": "#/$defs/leaf"}, {"$ref": "#"}]}}
+    model.play(fenced([1, ["2"]]))
+    seen = ask(proxy, PLAIN, tree | {"$defs": {"leaf": {"type": "integer"}}})
+    assert seen.text == "[1,[2]]"
+    assert seen.report["repairs"][-1]["path"] == "[1][0]"
+
+
+def test_one_object_out_of_a_list_in_words_is_not_the_output(proxy, model):
+    model.play(Says(f"They are [{json.dumps(GOOD)}, and so on]."), Says(WRITTEN))
+    assert ask(proxy, PLAIN).outcome == "reasked"
+
+
+def test_a_refusal_passes(proxy, model):
+    refusal = chat(Says())
+    refusal["choices"][0]["message"]["refusal"] = "I cannot help with that."
+    model.play(refusal)
+    body = {"model": "scripted", "messages": [user()], **asking_for("chat", STAY)}
+    assert proxy.http.post(PLAIN.path, json=body).json() == refusal
+
+
+def test_a_schema_that_cannot_be_used_does_not_fail_the_request(proxy, model):
+    model.play(Says(WRITTEN))
+    assert ask(proxy, PLAIN, {"$ref": "#/nowhere"}).text == WRITTEN
+
+
+def test_the_rest_of_a_prefilled_reply_passes(proxy, model):
+    model.play(Says('"12", "nights": 2}'))
+    application = Application(proxy.url, Route("messages", False))
+    application.history = [user(), {"role": "assistant", "content": '{"room":'}]
+    assert application.send(**asking_for("messages", STAY)).text == '"12", "nights": 2}'
+
+
+def test_a_call_goes_before_the_output(proxy, model, route):
+    model.play(calls("look", {}))
+    assert ask(proxy, route, tools=[tool("look")]).calls == [("look", {})]
+
+
+def test_a_policy_can_switch_it_off(model, tmp_path):
+    model.play(fenced({}))
+    with Proxy(tmp_path, model.url, policy="default: allow\noutput: off") as proxy:
+        assert ask(proxy, PLAIN).text == fenced({}).text
