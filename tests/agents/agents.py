@@ -46,7 +46,7 @@ AGENTS = {
     "codex": Agent(
         "@openai/codex",
         ".bin/codex",
-        ["exec", "-s", "danger-full-access", PROMPT],
+        ["exec", "-s", "danger-full-access", "-c", "approval_policy=never", PROMPT],  # must not displace run's own -c
         {"OPENAI_API_KEY": KEY},
         fix=lambda path: [script(f"text(await tools.apply_patch({json.dumps(PATCH)}))")],
         run=lambda command: script(f"text(await tools.exec_command({{cmd: {json.dumps(command)}}}))"),

@@ -76,6 +76,8 @@ def run(
             _say(f"dashboard {serving.dashboard}")
             if policy:
                 _say(f"answer calls that wait with `callmend approvals watch{_store_flag(store)}`")
+                if Path.home().is_relative_to(os.environ["CALLMEND_WORKSPACE"]):
+                    _say("the workspace holds your whole home folder. To narrow it, start in the project's folder.")
             status = _run_to_end(launch)
             summary = _summary(serving.address)
     except (SettingsError, PolicyError, ValueError) as error:
