@@ -262,3 +262,25 @@ def test_under_a_forced_tool_bare_json_is_the_call(proxy, model, route):
     model.play(Says(json.dumps(GOOD)))
     seen = ask(proxy, route, forced=True)
     assert (seen.calls, seen.text, seen.outcome) == ([("book", GOOD)], "", "repaired")
+
+
+@pytest.mark.parametrize(
+    "answers", [[Says(TALK), Says('{"to": "ana"}')], [Says(f'{TALK} {{"to": "ana"}}')]], ids=["patch", "prose"]
+)
+def test_a_retry_takes_up_a_pressed_call_that_waits_for_approval(shop, model, route, answers):
+    model.play(calls("send_email", {}), *answers)
+    application = shop.app(route)
+    first = shop.background.submit(application.say, "Write to ana.", extra_headers={"idempotency-key": "one"})
+    shop.decide(shop.awaited(application.user))
+    assert first.result().calls == [("send_email", {"to": "ana"})]
+    again = shop.app(route, replica=1, user=application.user)
+    seen = again.say("Write to ana.", extra_headers={"idempotency-key": "one"})
+    assert (seen.calls, seen.text) == ([("send_email", {"to": "ana"})], "")
+    assert len(model.requests) == 1 + len(answers)
+
+
+def test_a_pressed_write_runs_and_its_next_step_is_not_pressed(shop, model, route):
+    ref = new_id("ref")
+    model.play(calls("charge", {}), Says(TALK), Says(json.dumps({"ref": ref})), Says("Charged."))
+    seen = shop.app(route).say(f"Charge {ref} now.")
+    assert (seen.text, shop.runs(ref)) == ("Charged.", 1)

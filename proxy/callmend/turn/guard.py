@@ -79,7 +79,8 @@ class Guard:
         replaced = self._replaced(leaves)
         unsaid = [leaf for leaf in new if not self._is_said(leaf, uses[as_text(leaf.value)], replaced)]
         made_up = [leaf for leaf in unsaid if not _needs_no_source(leaf)]
-        said = [leaf for leaf in leaves if leaf not in unsaid]
+        unsaid_paths = {leaf.path for leaf in unsaid}
+        said = [leaf for leaf in leaves if leaf.path not in unsaid_paths]
         # Of several calls to one tool, this one stands for the call from which it loses least.
         lost = min((self._lost(call, said) for call in earlier), key=len, default=[])
         return list(dict.fromkeys(spelled(leaf.path) for leaf in made_up + lost))
@@ -152,15 +153,20 @@ def _written_leaves(failed: Verdict) -> list[_Leaf] | None:
         return None
 
 
-def _read(text: str) -> Iterator[str]:
+def _read(text: str) -> list[str]:
     """The keys and values of JSON, without their escapes. Any other text stays whole."""
     try:
-        leaves = list(_leaves(read_json(text).values))
+        return _keys_and_values(read_json(text).values)
     except Unreadable:
-        yield text.replace('\\"', '"').replace("\\n", "\n").replace("\\\\", "\\")
-        return
-    yield from (as_text(leaf.value) for leaf in leaves)
-    yield from {str(key) for leaf in leaves for key in leaf.keys}
+        return [text.replace('\\"', '"').replace("\\n", "\n").replace("\\\\", "\\")]
+
+
+def _keys_and_values(value: Json) -> list[str]:
+    if isinstance(value, dict):
+        return [*value, *_keys_and_values(list(value.values()))]
+    if isinstance(value, list):
+        return [text for item in value for text in _keys_and_values(item)]
+    return [value if isinstance(value, str) else dumps(value).decode()]
 
 
 def _leaves(value: Json, node: Node | None = None, place: _Leaf = _ROOT) -> Iterator[_Leaf]:

@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import replace
-from functools import lru_cache
 
 import jiter
 
@@ -41,7 +40,7 @@ def _goes_on_from_prefill(conversation: Conversation) -> bool:
 def _verdict(reply: Reply, schema: JsonObject | None) -> Verdict | None:
     """None where the schema cannot be used. The provider has taken it, so that must not fail the request."""
     try:
-        toolbox = _toolbox(dumps(schema or {}))
+        toolbox = _toolbox(schema or {})
     except SchemaError:
         return None
     tool = Tool(OUTPUT, schema)
@@ -58,11 +57,9 @@ def _verdict(reply: Reply, schema: JsonObject | None) -> Verdict | None:
     return verdict
 
 
-@lru_cache(maxsize=16)
-def _toolbox(schema: bytes) -> Toolbox:
-    inner = jiter.from_json(schema, float_mode="decimal")
-    draft = {"$schema": inner["$schema"]} if "$schema" in inner else {}
-    inner = {"$id": "https://callmend.invalid/output"} | inner  # keeps its references pointing into itself
+def _toolbox(schema: JsonObject) -> Toolbox:
+    draft = {"$schema": schema["$schema"]} if "$schema" in schema else {}
+    inner = {"$id": "https://callmend.invalid/output"} | schema  # keeps its references pointing into itself
     outer = draft | {"type": "object", "properties": {_KEY: inner}, "required": [_KEY]}
     return Toolbox([Tool(OUTPUT, outer, shaping=Shaping(unknown="keep"))])
 
