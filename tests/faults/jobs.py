@@ -14,6 +14,7 @@ BOOK = tool(
     cabin={"enum": ["economy", "business"]},
     price={"type": "integer", "minimum": 1, "maximum": 999},
 )
+BOOK["parameters"]["additionalProperties"] = False  # or a key that the model insists on would be valid
 TOOLS = [BOOK, tool("delete_account", ["ref"], ref="string"), tool("export_data", ["ref"], ref="string")]
 
 DELIVERED = ("valid", "sloppy", "corrected", "half-valid batch")
