@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+import pytest
+
 from callmend.core.calls import Problem, Repair
 from callmend.core.events import Reask
 from callmend.store import Filter
@@ -167,3 +169,34 @@ async def test_the_cap_in_bytes_holds_between_regular_prunings(location, opened)
     # 24 fit, and the last came after the latest pruning.
     assert [record.entry.id async for record in store.stream()] == [str(number) for number in range(75, 100)]
     assert (await store.totals()).outcomes["valid"] == 100
+
+
+@pytest.mark.parametrize("step", ["rows", "entries"])
+async def test_an_entry_that_is_replaced_while_it_is_read_is_seen_once(store, monkeypatch, step):
+    waiting = entry(id="waiting", outcome="withheld", approval="pending")
+    await add(store, entry(id="first"), waiting, entry(id="last"))
+    read = getattr(store.backend, step)
+
+    def replace_before_the_next_read():
+        async def replacing(positions):
+            monkeypatch.setattr(store.backend, step, read)
+            await add(store, waiting)
+            return await read(positions)
+
+        monkeypatch.setattr(store.backend, step, replacing)
+
+    replace_before_the_next_read()
+    records, head = await store.newest()
+    assert ([record.entry.id for record in records], head) == (["waiting", "last", "first"], 4)
+    replace_before_the_next_read()
+    assert [record.entry.id async for record in store.stream()] == ["first", "last", "waiting"]
+    replace_before_the_next_read()
+    assert (await store.totals()).outcomes["withheld"] == 1
+
+
+async def test_a_stream_does_not_repeat_an_entry_that_is_replaced_after_its_turn(store):
+    waiting = entry(outcome="withheld", approval="pending")
+    await add(store, waiting)
+    async for record in store.stream():
+        assert record.entry == waiting
+        await add(store, replace(waiting, approval="denied"), entry())

@@ -51,10 +51,13 @@ def log(
 
     async def print_calls(opened: "Store") -> None:
         head = await opened.head()
+        before = None
+        if follow:  # which shows all that comes later
+            before = head + 1
         if limit is None and (since or until):
-            shown = await _show_all(opened, where, head, show)
+            shown = await _show_all(opened, where, before, show)
         else:
-            shown = await _show_latest(opened, where, head, show, limit)
+            shown = await _show_latest(opened, where, before, show, limit)
         if limit != 0 and not shown:
             typer.echo(await nothing_found(opened, "No call matches."), err=True)
         if follow:
@@ -63,19 +66,19 @@ def log(
     visit(store, print_calls)
 
 
-async def _show_all(store: "Store", where: "Filter", head: int, show: Show) -> int:
-    """A page is in memory at a time. What comes after `head` is left to `--follow`."""
+async def _show_all(store: "Store", where: "Filter", before: int | None, show: Show) -> int:
+    """A page is in memory at a time."""
     shown = 0
     async for record in store.stream(where):
-        if record.seq <= head:
+        if before is None or record.seq < before:
             show(record)
             shown += 1
     return shown
 
 
-async def _show_latest(store: "Store", where: "Filter", head: int, show: Show, limit: int | None) -> int:
+async def _show_latest(store: "Store", where: "Filter", before: int | None, show: Show, limit: int | None) -> int:
     wanted = _LATEST if limit is None else limit
-    records = await store.latest(where, wanted + 1, before=head + 1)
+    records = await store.latest(where, wanted + 1, before)
     for record in reversed(records[:wanted]):
         show(record)
     if limit is None and len(records) > wanted:

@@ -21,6 +21,7 @@ from callmend.store.blocks import (
 from callmend.store.filters import Filter
 from callmend.store.rows import decode_row
 
+ALL_POSITIONS = range(2**53)
 PAGE = 250  # entries that are read in one step
 
 
@@ -53,12 +54,10 @@ class Reader:
         return rows
 
     async def blocks(
-        self, where: Filter, between: range | None = None, newest_first: bool = False
+        self, where: Filter, between: range = ALL_POSITIONS, newest_first: bool = False
     ) -> AsyncIterator[tuple[int, Block]]:
         """Each block that may have rows in the filter's period and `between` those positions, with its number."""
         span = await self._backend.span()
-        if between is None:
-            between = span
         wanted = range(max(between.start, span.start), min(between.stop, span.stop))
         if not wanted:
             return
@@ -76,8 +75,9 @@ class Reader:
             whole = positions(number)
             if whole.stop <= span.stop:
                 yield number, await self._store(number, await self.rows(whole))
-            else:
-                yield number, block_of(await self.rows(range(max(whole.start, wanted.start), wanted.stop)))
+            else:  # not just to the end of `span`, since an entry that has been replaced meanwhile lies beyond it
+                part = range(max(whole.start, between.start), min(whole.stop, between.stop))
+                yield number, block_of(await self.rows(part))
 
     async def outlines(self) -> dict[int, Outline]:
         """Of every block that has rows, oldest first. Stores the complete blocks that were missing."""

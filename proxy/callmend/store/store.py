@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from callmend.core.events import AuditEntry
@@ -13,12 +14,13 @@ from callmend.store.backend import FORMAT, Backend
 from callmend.store.blocks import positions
 from callmend.store.filters import EVERYTHING, Filter, Sieve
 from callmend.store.pruning import Pruner, Retention
-from callmend.store.reader import Reader
+from callmend.store.reader import ALL_POSITIONS, Reader
 from callmend.store.records import Packed, Record, pack, unpack
 from callmend.store.removed import Bucket, adding, buckets_for, decode_tables, seconds_left
 from callmend.store.rows import REASK, searchable
 from callmend.store.totals import Summation, Tables, Totals
 
+_CATCH_UPS = 5  # more than the times that an entry is replaced
 _FIRST_PRUNE_BYTES = 256 * 1024
 _PRUNES_PER_FILL = 64  # how often a worker prunes while it writes as many bytes as the record may have
 
@@ -127,13 +129,31 @@ class Store(State):
         return (await self.backend.span()).stop - 1
 
     async def count(self, where: Filter = EVERYTHING) -> int:
-        return sum([len(found) async for found in self._positions(where, await self.backend.span())])
+        return sum([len(found) async for found in self._positions(where, ALL_POSITIONS)])
 
     async def latest(self, where: Filter = EVERYTHING, limit: int = 100, before: int | None = None) -> list[Record]:
         """Newest first. For the next page, pass the last record's `seq` as `before`."""
         if before is None:
-            before = await self.head() + 1
+            records, _ = await self.newest(where, limit)
+            return records
         return await self._select(where, range(before), limit, newest_first=True)
+
+    async def newest(self, where: Filter = EVERYTHING, limit: int = 100) -> tuple[list[Record], int]:
+        """The first page of `latest`, and the position to follow from.
+
+        An entry that is replaced meanwhile moves past the end of what is being read. So what came since is read too.
+        """
+        records: list[Record] = []
+        read_to = 0
+        for _ in range(_CATCH_UPS):
+            head = await self.head()
+            if head <= read_to:
+                break
+            newer = await self._select(where, range(read_to + 1, head + 1), limit, newest_first=True)
+            replaced = {record.entry.id for record in newer}
+            records = newer + [record for record in records if record.entry.id not in replaced]
+            read_to = head
+        return records[:limit], read_to
 
     async def following(self, after: int, where: Filter = EVERYTHING, limit: int = 500) -> tuple[list[Record], int]:
         """What came after a position, oldest first, and the position to ask with next."""
@@ -145,10 +165,22 @@ class Store(State):
         return records, head
 
     async def stream(self, where: Filter = EVERYTHING) -> AsyncIterator[Record]:
-        """What is there now, oldest first, a page in memory at a time."""
-        async for found in self._positions(where, await self.backend.span()):
-            async for stored in self._reader.entries(found):
-                yield unpack(*stored)
+        """What is there now, oldest first, a page in memory at a time.
+
+        An entry that is replaced before its turn has moved past the end, and so comes last.
+        """
+        begun = time.time()
+        span = await self.backend.span()
+        may_be_replaced = set()
+        async for record in self._records(where, span):
+            entry = record.entry
+            if entry.outcome == "withheld" or entry.approval or entry.execution:
+                may_be_replaced.add(entry.id)
+            yield record
+        since = range(span.stop, await self.head() + 1)
+        async for record in self._records(replace(where, until=min(where.until, begun)), since):
+            if record.entry.id not in may_be_replaced:
+                yield record
 
     async def totals(self, where: Filter = EVERYTHING) -> Totals:
         """Of the calls that `latest` lists for the same filter. For a bare period, of those that a cap removed too."""
@@ -178,6 +210,11 @@ class Store(State):
                 if selection.outcome != REASK:
                     found += [start + place for place in selection.of(selection.columns.places)]
             yield sorted(filter(between.__contains__, found), reverse=newest_first)
+
+    async def _records(self, where: Filter, between: range) -> AsyncIterator[Record]:
+        async for found in self._positions(where, between):
+            async for stored in self._reader.entries(found):
+                yield unpack(*stored)
 
     async def _select(self, where: Filter, between: range, limit: int, newest_first: bool) -> list[Record]:
         records: list[Record] = []

@@ -85,6 +85,7 @@ async def _calls(store: Store, query: CallsQuery) -> Json:
         records, head = await store.following(query.after, where, query.limit)
         if len(records) < query.limit:
             return page(records[::-1], head)
+    if query.before is None:
+        return page(*await store.newest(where, query.limit))
     head = await store.head()
-    before = head + 1 if query.before is None else query.before
-    return page(await store.latest(where, query.limit, before), head)
+    return page(await store.latest(where, query.limit, query.before), head)
