@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.application import Application, Route, request_for
 from tests.support.model import streamed
-from tests.support.native import BAD, BOOK, GOOD, item, message, response, tool_use, user
+from tests.support.native import BAD, BOOK, GOOD, IN_TEXT, item, message, response, tool_use, user
 from tests.support.proxy import Proxy
-from tests.support.replies import INPUT_TOKENS, OUTPUT_TOKENS, calls
+from tests.support.replies import INPUT_TOKENS, OUTPUT_TOKENS, Says, calls
 
 APIS = ["chat", "responses", "messages"]
 FULL = "the request exceeds the available context size"
@@ -24,6 +24,13 @@ def configured(model_server, tmp_path_factory):
 def test_the_config_can_ask_for_the_total_usage(configured, model, route):
     model.play(calls("book", BAD), calls("book", GOOD))
     assert Application(configured.url, route, [BOOK]).say().tokens == (2 * INPUT_TOKENS, 2 * OUTPUT_TOKENS)
+
+
+def test_the_totals_count_a_side_question(proxy, model, route):
+    model.play(Says(f"Like this:\n{IN_TEXT}"), Says("no"))
+    seen = Application(proxy.url, route, [BOOK]).say()
+    assert (seen.calls, seen.tokens) == ([], (INPUT_TOKENS, 2 * OUTPUT_TOKENS))
+    assert seen.report["usage"].get("prompt_tokens", seen.report["usage"].get("input_tokens")) == 2 * INPUT_TOKENS
 
 
 @pytest.mark.parametrize("api", ["responses", "messages"])

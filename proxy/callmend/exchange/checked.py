@@ -110,16 +110,17 @@ class Checked:
         self._ledger.note_sent()
         report = self._turn.progress.report
         self._set_headers(report.outcome)
+        is_eventful = report.eventful or self._codec.spent.is_summed
         if self.request.streamed:
-            self._codec.close_stream(self._report() if report.eventful else None)
+            self._codec.close_stream(self._report() if is_eventful else None)
             await self._client.write(self._exchange.take(), more=False)
             return
         response = self._codec.response()
         latest = self._exchange.latest
-        if latest and response == latest[0] and not report.eventful:
+        if latest and response == latest[0] and not is_eventful:
             body = latest[1]
         else:
-            body = dumps(response | {"callmend": self._codec.with_totals(self._report())})
+            body = dumps(response | {"callmend": self._report()})
         await self._client.send_json(200, self._exchange.headers, body)
 
     async def break_off(self, error: ApiError | None) -> None:
@@ -219,7 +220,10 @@ class Checked:
     def _report(self) -> JsonObject:
         report = self._turn.progress.report
         report.pending = self._pending()
-        return report.render(self._context.request)
+        rendered = report.render(self._context.request)
+        if self._codec.spent.is_summed:
+            rendered["usage"] = self._codec.spent.total()
+        return rendered
 
     def _rejection(self, notice: str) -> ApiError:
         report = self._report()

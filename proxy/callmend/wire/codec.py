@@ -207,12 +207,6 @@ class Codec(ABC, Generic[R, S]):
             return self.spent.total()
         return self.spent.as_one_reply()
 
-    def with_totals(self, report: JsonObject | None) -> JsonObject | None:
-        """The `callmend` object, with what all the asks cost together if there were several."""
-        if report is None or not self.spent.is_summed:
-            return report
-        return report | {"usage": self.spent.total()}
-
     def snapshot(self) -> str:
         saved = {
             "attempts": [(attempt.whole, attempt.fault) for attempt in self.attempts],

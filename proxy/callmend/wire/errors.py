@@ -18,7 +18,9 @@ _TYPES = {
 class ApiError(Exception):
     def __init__(self, status: int, code: str, message: str, *, retry: bool = True) -> None:
         super().__init__(message)
-        self.status, self.code, self.message = status, code, message
+        self.status = status
+        self.code = code
+        self.message = message
         self.headers: Headers = () if retry else [(b"x-should-retry", b"false")]
         self.report: JsonObject | None = None
         self.native: JsonObject = {}  # the upstream's own error object, whose fields are kept

@@ -131,7 +131,8 @@ class Request(ABC):
 
     def make_offer(self, policy: Policy, access: Access = ANYONE) -> Offer:
         _, _, raw, late = self.offer_key()
-        definitions, rewritten = self._definitions(raw), self._definitions(raw)
+        definitions = self._definitions(raw)
+        rewritten = self._definitions(raw)
         own = [found for definition in rewritten for found in self.declares(definition)]
         later = {found.tool.name: found for item in self._definitions(late) for found in self.declares(item)}
         everything = [found for found in own if found.tool.name not in later] + list(later.values())

@@ -30,7 +30,8 @@ class _Braces:
             if token == '"':
                 self.quoted = not self.quoted
             elif token in "{}" and not self.quoted:
-                self.depth, self.opened = self.depth + (1 if token == "{" else -1), True
+                self.depth += 1 if token == "{" else -1
+                self.opened = True
         return self.opened and self.depth == 0 and not self.quoted
 
 
@@ -60,11 +61,13 @@ class _Call:
         return {"id": self.id, "type": "function", "function": function, **self.extra}
 
     def _arguments(self) -> str:
-        pieces, text = self.pieces, self.text
+        pieces = self.pieces
+        text = self.text
         if len(pieces) < 2 or parsed_object(text) is not None:
             return text
         if pieces[0] == "{}" and pieces[1].startswith("{"):  # a placeholder
-            pieces, text = pieces[1:], text[2:]
+            pieces = pieces[1:]
+            text = text[2:]
         # Only now is it safe to guess that each piece repeated all before it.
         return pieces[-1] if all(later.startswith(earlier) for earlier, later in pairwise(pieces)) else text
 
@@ -79,7 +82,8 @@ class Calls:
         custom = not is_blank(delta.get("custom"))
         body = an_object(delta.get("custom" if custom else "function") or {}, "a call")
         index = delta.get("index") if isinstance(delta.get("index"), int) else None
-        call_id, name = string(delta.get("id")), string(body.get("name"))
+        call_id = string(delta.get("id"))
+        name = string(body.get("name"))
         piece = argument_text(body.get("input" if custom else "arguments"))
         call = self._continued(index, call_id, name, piece)
         if call is None:

@@ -211,7 +211,7 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
         usage = self.usage()
         if self.request.token_count_option() and self.stream.drop_usage_chunk():
             usage = {}  # it was callmend that asked for it
-        self.stream.close(self._finishes, usage, self.request.wants_usage, self.with_totals(report))
+        self.stream.close(self._finishes, usage, self.request.wants_usage, report)
 
     def _finish_reason(self, said: Json, answers: Sequence[Answer] | None) -> Json:
         last = self.attempts[-1]

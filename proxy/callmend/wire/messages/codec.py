@@ -157,7 +157,7 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
 
     def close_stream(self, report: JsonObject | None) -> None:
         as_streamed = len(self.attempts) == 1 and not self.spent.is_summed and self.stream.streamed_its_usage
-        self.stream.close(self._stop(), None if as_streamed else self.usage(), self.with_totals(report))
+        self.stream.close(self._stop(), None if as_streamed else self.usage(), report)
 
     def _stop(self) -> JsonObject:
         """The fields that say how the client's reply ends."""
@@ -231,11 +231,13 @@ def _as_block(left_out: JsonObject) -> JsonObject:
 
 
 def _call(block: JsonObject) -> Call:
-    name, arguments = string(block.get("name")), argument_text(block.get("input"))
+    name = string(block.get("name"))
+    arguments = argument_text(block.get("input"))
     if family := string(block.get("toolset_name")):
         if (given := parsed_object(arguments or "{}")) is None:
             return Call(family, arguments, string(block.get("id")), problem=UNPARSABLE, native=block)
-        name, arguments = family, dumps(given | {_MEMBER: name}).decode()
+        arguments = dumps(given | {_MEMBER: name}).decode()
+        name = family
     return Call(name, arguments, string(block.get("id")), native=block)
 
 

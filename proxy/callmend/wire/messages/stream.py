@@ -102,7 +102,8 @@ class MessagesStream(PartStream):
             self._message = self._message | an_object(value.get("delta") or {}, "a delta")
             self._message["usage"] = an_object(self._message.get("usage") or {}, "usage") | usage
         elif kind == "message_stop":
-            self.ended, self._stop = True, event
+            self.ended = True
+            self._stop = event
         elif kind.isidentifier() and not value.keys() & {"content_block", "message", "delta"}:
             self._send(event)
 

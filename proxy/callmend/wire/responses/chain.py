@@ -46,7 +46,8 @@ def adopt(request: ResponsesRequest, stored: JsonObject, upstream_remembers: boo
     request.removed |= set(link["removed"])
     if link["items"]:
         history.items[:0] = link["items"]
-        history.inherited, history.changed = len(link["items"]), True
+        history.inherited = len(link["items"])
+        history.changed = True
     return msgspec.convert(link["awaited"], list[Awaited])
 
 

@@ -81,7 +81,8 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         return native | {"content": shown} if any(part.get("text") or part.get("refusal") for part in shown) else None
 
     def call_part(self, answer: Answer) -> JsonObject:
-        call, native = answer.call, answer.call.native or {"status": "completed"}
+        call = answer.call
+        native = answer.call.native or {"status": "completed"}
         if native.get("type") in items.BUILTINS:
             as_written = answer.result is not None or items.call_of(native).arguments == call.arguments
             item = (native if as_written else items.with_arguments(native, call.arguments)) | {"call_id": call.id}
@@ -112,7 +113,8 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
         self, attempt: Attempt, placed: Placed, set_aside: bool
     ) -> Iterator[tuple[int | None, JsonObject]]:
         kept = {source for source, item in placed if not items.is_invented(item)}
-        paired, follower_kept = set(), not set_aside
+        paired = set()
+        follower_kept = not set_aside
         for source, native in reversed(list(enumerate(attempt.parts))):
             if native is None or self.kind(native) != "reasoning":
                 follower_kept = source in kept
@@ -156,7 +158,7 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
     def close_stream(self, report: JsonObject | None) -> None:
         response = self.response()
         if report:
-            response["callmend"] = self.with_totals(report)
+            response["callmend"] = report
         self.stream.close(response)
 
     def _as_asked(self, response: JsonObject) -> JsonObject:

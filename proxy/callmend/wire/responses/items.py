@@ -63,12 +63,14 @@ def kind_of(item: JsonObject, hosted_items: Collection[str]) -> Kind:
 
 
 def qualified_name(item: JsonObject) -> str:
-    name, namespace = string(item.get("name")), string(item.get("namespace"))
+    name = string(item.get("name"))
+    namespace = string(item.get("namespace"))
     return f"{namespace}.{name}" if namespace else name
 
 
 def call_of(item: JsonObject) -> Call:
-    kind, call_id = item["type"], string(item.get("call_id"))
+    kind = item["type"]
+    call_id = string(item.get("call_id"))
     if kind in NAMED:
         arguments = argument_text(item.get(NAMED[kind]))
         return Call(qualified_name(item), arguments, call_id, free_text=kind == "custom_tool_call", native=item)

@@ -89,14 +89,17 @@ class ResponsesHistory(History):
 
     def gather(self, span: slice, real: Sequence[JsonObject]) -> slice:
         # Hosted tools' outputs stand among a reply's items, and some clients put each output straight after its call.
-        ids, calls = {string(item.get("id")) for item in real} - {""}, self.unanswered(real).keys()
+        ids = {string(item.get("id")) for item in real} - {""}
+        calls = self.unanswered(real).keys()
         elsewhere = calls - self.unanswered(self.items[span]).keys()
         start = span.start
         while start > self.inherited and string(self.items[start - 1].get("id")) in ids:
             start -= 1
-        own, outputs = self.items[start : span.stop], []
+        own = self.items[start : span.stop]
+        outputs = []
         for item in self.items[span.stop :]:
-            call_id, is_call = string(item.get("call_id")), self.is_reply(item)
+            call_id = string(item.get("call_id"))
+            is_call = self.is_reply(item)
             if string(item.get("id")) in ids or (is_call and call_id in elsewhere):
                 own.append(item)
                 elsewhere.discard(call_id)

@@ -44,7 +44,8 @@ class ResponsesStream(PartStream):
         super().__init__(new_filter)
         self.output: list[JsonObject] = []  # as the client has it
         self.head: JsonObject = {}
-        self._kind_of, self._as_asked = kind_of, as_asked
+        self._kind_of = kind_of
+        self._as_asked = as_asked
         self._sequence = 0
 
     def begin(self) -> None:
@@ -100,7 +101,8 @@ class ResponsesStream(PartStream):
     def _snapshot(self, kind: str, event: Event) -> None:
         self._response = self._response | an_object(event.value["response"], "a response")
         if kind in _ENDS:
-            self.ended, self._end = True, event
+            self.ended = True
+            self._end = event
             self._response.setdefault("status", kind.removeprefix("response."))
         elif self._first:
             if not self.head and isinstance(first := event.value.get("sequence_number"), int):
@@ -165,7 +167,8 @@ class ResponsesStream(PartStream):
             self._send(Event({"type": "response.created", "response": self.head}))
 
     def forward(self, part: Part, event: Event) -> None:
-        value, changes = event.value, {"output_index": part.index}
+        value = event.value
+        changes = {"output_index": part.index}
         kind = value["type"]
         if kind.startswith(_CONTENT_PREFIXES):
             changes["content_index"] = _content_index(value)
@@ -238,7 +241,8 @@ def _content_index(value: JsonObject) -> int:
 
 def _assembled(part: Part) -> JsonObject:
     """The item, filled in from its deltas where the upstream never sent it whole."""
-    item, field = part.native, NAMED.get(string(part.native.get("type")))
+    item = part.native
+    field = NAMED.get(string(part.native.get("type")))
     if field and not item.get(field):
         return item | {field: "".join(part.pieces.get("arguments", ()))}
     if part.texts and not item.get("content"):
@@ -256,7 +260,8 @@ def _as_shown(item: JsonObject, part: Part) -> JsonObject:
 
 
 def _events(item: JsonObject) -> Iterator[JsonObject]:
-    kind, at = item["type"], {"item_id": item.get("id") or item.get("call_id")}
+    kind = item["type"]
+    at = {"item_id": item.get("id") or item.get("call_id")}
     opened = item | ({"status": "in_progress"} if "status" in item else {})
     field = NAMED.get(kind)
     emptied: JsonObject = {field: ""} if field else {"content": []} if kind == "message" else {}
