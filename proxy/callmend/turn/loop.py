@@ -49,7 +49,6 @@ class Turn:
         self._budget = budget
         self._reasks = reasks
         self._judge = Judge(conversation, context, budget, reasks, evidence)
-        self._recovery = Recovery(self._ask, ledger, reasks)
 
     async def run(self, start: Ask | Reply | Resumption) -> Ending:
         """Takes one choice of the request to its end."""
@@ -76,6 +75,11 @@ class Turn:
         hold_text = first_hold(self._conversation, ask, await self._rulebook_in_force())
         with self._reasks.counting_errors():
             return await self._conversation.ask(replace(ask, hold_text=hold_text) if hold_text else ask)
+
+    @property
+    def _recovery(self) -> Recovery:
+        """Made anew: kept, it would close a reference cycle, and the request would outlive its end."""
+        return Recovery(self._ask, self._ledger, self._reasks)
 
     def _escalation(self, rulebook: Rulebook) -> Escalation:
         return Escalation(self._conversation, rulebook, self.progress, self._context.fallback)
