@@ -61,7 +61,8 @@ def test_another_replica_goes_on_from_a_changed_response(replicas, model, create
     assert history[0] == user()
     if name == "rejected":
         assert "was not made" in history[-2]["content"][0]["text"]
-    elif name == "re-asked, from text" and way != "previous":  # no reasoning is left that the failed call must precede
+    elif name == "re-asked, from text" and way != "previous" and first["output"][0]["type"] != "reasoning":
+        # The failed call comes back only for reasoning that needs it, which a stream has already shown.
         assert sum(found.get("type") == "function_call" for found in history) == 1
     else:
         assert sum(found.get("type") == "function_call" for found in history) == len(FIRST_TURNS[name])
