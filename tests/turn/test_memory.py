@@ -11,7 +11,8 @@ from callmend.core.context import Context
 from callmend.core.ports import StoreError
 from callmend.core.remembered import MAX_RESTORED_BYTES, Remembered
 from callmend.jsontext import dumps
-from callmend.ledger.memory import Memory
+from callmend.ledger.memory import Memory, Recalled
+from callmend.ledger.stops import PastTurn
 from callmend.store import open_store
 from callmend.wire.cap import shortened
 from callmend.wire.chat.request import ChatHistory
@@ -20,6 +21,7 @@ from tests.support.application import ROUTES, Route
 from tests.support.native import user
 from tests.support.replies import Says, calls
 
+TURN = PastTurn("turn", [], "Done.", answered=True)
 CONTEXT = Context("req_1", "chat", Caller(), "scripted")
 PLAIN = [route for route in ROUTES if not route.stream]
 
@@ -193,9 +195,9 @@ async def store(tmp_path):
 
 async def test_a_turn_that_is_answered_again_does_not_make_its_anchor_ambiguous(store):
     memory, first = Memory(store, CONTEXT), exchange(0, "first", read=True)
-    await memory.keep(["anchor"], first, first.items, again=False)
-    await memory.keep(["anchor"], exchange(0, "second", read=True), [], again=True)
-    assert (await memory.recall(["anchor"]))[0][0].items == first.items
+    await memory.keep(["anchor"], first, first.items, "place", TURN)
+    await memory.keep(["anchor"], exchange(0, "second", read=True), [], "place", TURN)
+    assert (await memory.recall(["anchor"])).memories[0].items == first.items
 
 
 @pytest.mark.parametrize("read", [True, False], ids=["reads", "writes"])
@@ -203,7 +205,7 @@ async def test_what_cannot_be_put_back_is_not_fetched(store, read, monkeypatch):
     memory, anchors = Memory(store, CONTEXT), [f"anchor {number}" for number in range(40)]
     for number, anchor in enumerate(anchors):
         remembered = exchange(number, "x" * 90_000, read)
-        await memory.keep([anchor], remembered, shortened(remembered), again=False)
+        await memory.keep([anchor], remembered, shortened(remembered), f"before {anchor}", TURN)
     fetched, get = [], store.get
 
     async def counting(*keys):
@@ -211,7 +213,7 @@ async def test_what_cannot_be_put_back_is_not_fetched(store, read, monkeypatch):
         return values
 
     monkeypatch.setattr(store, "get", counting)
-    memories = list((await memory.recall(anchors))[0].values())
+    memories = list((await memory.recall(anchors)).memories.values())
     assert sum(map(len, fetched)) < 2 * MAX_RESTORED_BYTES
     items = restored(
         [item for number in range(40) for item in (exchange(number, "", read).items[-1], user())], memories
@@ -229,8 +231,8 @@ class Down:
 
 async def test_in_an_outage_only_a_request_that_cannot_go_on_fails(caplog):
     memory = Memory(Down(), CONTEXT)
-    await memory.keep(["anchor"], Remembered([]), [], again=False)
+    await memory.keep(["anchor"], Remembered([]), [], "place", TURN)
     assert "It is down." in caplog.text
-    assert (await memory.recall(["anchor"]), await memory.look_up(["response:1"], needed=False)) == (({}, []), {})
+    assert (await memory.recall(["anchor"]), await memory.look_up(["response:1"], needed=False)) == (Recalled(), {})
     with pytest.raises(StoreError):
         await memory.look_up(["response:1"], needed=True)

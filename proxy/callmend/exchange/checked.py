@@ -76,6 +76,7 @@ class Checked:
             exchange, self._binding.rulebook, self._ledger, context, budget, reasks, self._provenance.evidence
         )
         self._is_closed = False
+        self._is_answered = False
         client.own_headers[REQUEST_HEADER] = context.request
 
     @property
@@ -96,7 +97,7 @@ class Checked:
         if policy.stateful or ((policy.remembers or history.is_signed()) and history.may_have_replies()):
             recall.traces = await read_traces(self._services.state, self._context)
         resumption = await self._open_journal() if may_resume and policy.stateful else None
-        await recall.restore(resumed=resumption is not None)
+        await recall.restore(self._journal.turn_id if self._journal else "")
         self._ledger.from_memory = recall.news.awaited
         await self._binding.show_tools()
         return resumption
@@ -128,6 +129,8 @@ class Checked:
         progress = self._turn.progress
         await self._ledger.break_off(progress, error.code if error else "client_left")
         if self._journal:
+            if not self._is_answered:
+                await self._recall.keep_broken_off(self._journal.turn_id, self._ledger.turn.state)
             await self._leave_journal(self._journal)
         if error and not error.report and (done := self._already_done()):
             error.explain(done, self._report())
@@ -199,9 +202,20 @@ class Checked:
         """`visible` is the reply as the client will send it back, if it gets one."""
         self._is_closed = True
         progress = self._turn.progress
-        if visible is not None and self._is_single:
-            await self._recall.keep(ending, visible, progress, self._ledger.turn.state, again=self._ledger.resumed)
-        await self._ledger.close(progress, rejected=bool(ending.notice), in_memory=visible is not None)
+        self._is_answered = visible is not None
+        if visible is not None and self._journal:
+            await self._recall.keep(ending, visible, progress, self._journal.turn_id, self._ledger.turn.state)
+        rejected = bool(ending.notice)
+        await self._ledger.close(progress, rejected, stays_open=rejected and self._may_be_tried_again())
+
+    def _may_be_tried_again(self) -> bool:
+        """Whether the same request, made again after a rejection, resumes the turn, and so runs nothing twice.
+
+        A person with no name who was told of a pending call may be followed by another, who needs their own approval.
+        """
+        if self._turn.progress.written:
+            return True
+        return bool(self._ledger.pending) and (self._context.is_named or not self._is_answered)
 
     def _pending(self) -> list[JsonObject]:
         calls = {call.approval: call for call in self._ledger.pending if not call.held}

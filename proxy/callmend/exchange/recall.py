@@ -1,22 +1,25 @@
 """Gives a request back what earlier turns kept from its client, and keeps what this one does."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from callmend.core.context import Context
 from callmend.core.conversation import Ending
+from callmend.core.ports import StoreError
 from callmend.core.progress import Progress
 from callmend.core.remembered import Awaited, Remembered
 from callmend.jsontext import JsonObject, dumps
 from callmend.ledger.journal import TurnState
-from callmend.ledger.memory import Memory
+from callmend.ledger.memory import Memory, Recalled
 from callmend.ledger.news import News, gather_news
 from callmend.ledger.services import Services
+from callmend.ledger.stops import WORDS_KEPT, PastTurn, left_unanswered, stopped_at
 from callmend.ledger.traces import Traces
 from callmend.wire.cap import shortened
 from callmend.wire.codec import Codec
 from callmend.wire.history import History
-from callmend.wire.landmarks import Landmarks, Setting
+from callmend.wire.landmarks import Landmarks, Setting, without_spaces, words_in
 
 
 class Recall:
@@ -29,6 +32,9 @@ class Recall:
         self._services = services
         self._context = context
         self._continued: Remembered | None = None  # the memory of an unfinished reply that the model is to go on with
+        self._shares_its_place = (
+            False  # another turn began there, and this one's reply must not be taken for that one's
+        )
 
     @cached_property
     def landmarks(self) -> Landmarks:
@@ -44,11 +50,11 @@ class Recall:
         stored = await self.memory.look_up(wanted, needed=not upstream_remembers) if wanted else {}
         self.news.awaited = self._codec.adopt(stored, upstream_remembers)
 
-    async def restore(self, resumed: bool) -> None:
-        """`resumed`: the request goes on with the turn that broke off at its own end, and so needs no word of it."""
+    async def restore(self, turn_id: str) -> None:
+        """`turn_id` names the request's own turn, which it may have resumed, and needs no word of."""
         awaited = self.news.awaited
         if self.traces.memory or self.traces.format_1_memory:
-            awaited = await self._restore_replies(resumed)
+            awaited = await self._restore_replies(turn_id)
         if not awaited or self._history.unfinished():
             self.news = News(awaited=awaited)
             return
@@ -58,34 +64,70 @@ class Recall:
             self._history.add_note(len(self._history.items), self.news.note)
             self._history.changed = True
 
-    async def _restore_replies(self, resumed: bool) -> list[Awaited]:
-        """Returns the calls whose end the model has not been told."""
-        landmarks = self.landmarks
-        places = [place for place in landmarks.latest_places() if not (resumed and place == landmarks.place())]
-        old_anchors = landmarks.format_1_anchors(bool(self._context.caller.user)) if self.traces.format_1_memory else []
-        memories, broken_off = await self.memory.recall(landmarks.anchors, old_anchors, places)
-        if landmarks.unfinished:
-            self._continued = memories.get(len(landmarks.anchors) - 1)
-        if memories:
-            self._history.restore([(memory, landmarks.spans[number]) for number, memory in memories.items()])
-        awaited = [*broken_off, *self.news.awaited, *(call for memory in memories.values() for call in memory.awaited)]
-        told = {name for memory in memories.values() for name in memory.told}
-        return list({call.name: call for call in awaited if call.name not in told}.values())
-
     async def keep(
-        self, ending: Ending, visible: list[JsonObject], progress: Progress, turn: TurnState, again: bool
+        self, ending: Ending, visible: list[JsonObject], progress: Progress, turn_id: str, turn: TurnState
     ) -> None:
+        """For a turn that is answered. `visible` is its reply, as the client will send it back."""
         codec = self._codec
         news = self.news
-        rearranged = codec.is_rearranged and self._history.signed.search(dumps(visible))
-        differs = rearranged or codec.has_announced
-        memorable = bool(progress.memorable or news.note or turn.told or self._continued or differs)
+        memorable = progress.memorable or self._is_memorable(visible, turn)
         awaited = [call for call in news.awaited + turn.awaited if call.name not in turn.told]
         if others := codec.to_keep(ending, awaited, changed=memorable or progress.report.eventful):
             await self.memory.put(others)
         if not memorable:
             return
-        unfinished = self.landmarks.unfinished
+        landmarks = self.landmarks
+        reply = [*landmarks.unfinished, *visible]
         real = Remembered(codec.transcript(ending), news.note, progress.reads, awaited, news.told + turn.told)
-        real = (self._continued or Remembered(unfinished)).followed_by(real)
-        await self.memory.keep(self.landmarks.anchors_of([*unfinished, *visible]), real, shortened(real), again)
+        real = (self._continued or Remembered(landmarks.unfinished)).followed_by(real)
+        answered = PastTurn(turn_id, turn.begun, words_in(reply)[:WORDS_KEPT], answered=True)
+        await self.memory.keep(landmarks.anchors_of(reply), real, shortened(real), landmarks.place(), answered)
+
+    async def keep_broken_off(self, turn_id: str, turn: TurnState) -> None:
+        """For a turn that ends with no answer. A stream's client may go on from the part that it has."""
+        if turn.begun or self._shares_its_place:
+            words = without_spaces(self._codec.streamed_text())[:WORDS_KEPT]
+            await self.memory.note_broken_off(self.landmarks.place(), PastTurn(turn_id, turn.begun, words))
+        if others := self._codec.to_keep_when_broken_off(self.news.awaited + turn.begun):
+            await self.memory.put(others)
+
+    def _is_memorable(self, visible: list[JsonObject], turn: TurnState) -> bool:
+        if turn.begun or turn.told or self.news.note or self._continued or self._shares_its_place:
+            return True
+        if self._codec.has_announced:
+            return True
+        return self._codec.is_rearranged and self._history.signed.search(dumps(visible)) is not None
+
+    async def _restore_replies(self, turn_id: str) -> list[Awaited]:
+        """Returns the calls whose end the model has not been told."""
+        landmarks = self.landmarks
+        old_anchors = landmarks.format_1_anchors(bool(self._context.caller.user)) if self.traces.format_1_memory else []
+        recalled = await self.memory.recall(landmarks.anchors, old_anchors, landmarks.latest_places())
+        awaited = []
+        with suppress(StoreError):
+            for place in recalled.turns:
+                for turn in await self._stopped_turns(recalled, place, turn_id):
+                    awaited += turn.calls
+        memories = recalled.memories
+        if landmarks.unfinished:
+            self._continued = memories.get(len(landmarks.anchors) - 1)
+        if memories:
+            self._history.restore([(memory, landmarks.spans[number]) for number, memory in memories.items()])
+        awaited += self.news.awaited
+        awaited += [call for memory in memories.values() for call in memory.awaited]
+        told = {name for memory in memories.values() for name in memory.told}
+        return list({call.name: call for call in awaited if call.name not in told}.values())
+
+    async def _stopped_turns(self, recalled: Recalled, place: str, turn_id: str) -> list[PastTurn]:
+        """Follows the table in `ledger/stops.py`."""
+        landmarks = self.landmarks
+        leases = self._services.leases
+        turns = [turn for turn in recalled.turns[place] if turn.id != turn_id]
+        if place == landmarks.place():
+            self._shares_its_place = bool(turns)
+            return await left_unanswered(turns, leases) if self._codec.request.previous else []
+        reply = landmarks.reply_at(place)
+        if reply in recalled.known:
+            return []
+        words = "" if reply is None else landmarks.words_of(reply)
+        return await stopped_at(turns, words, self._context.is_named, leases)

@@ -11,13 +11,11 @@ token. `checkpoint:TURN` is how far a turn has come, and a lease on the turn say
 | finds such a turn under another key or API  | nothing: it is refused, if that turn has writes     |
 """
 
-import asyncio
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from weakref import WeakValueDictionary
 
 from callmend.core.context import Context
 from callmend.core.events import AuditEntry
@@ -27,13 +25,11 @@ from callmend.core.remembered import Awaited
 from callmend.core.tasks import Stopped
 from callmend.jsontext import digest
 from callmend.ledger.approvals import ApprovalRef
-from callmend.ledger.records import Transaction, unpack
+from callmend.ledger.records import Transaction, lock, unpack
 from callmend.ledger.services import Services
 from callmend.ledger.traces import journal_scope, turns_flag
 
 RESUME_SECONDS = 15 * 60
-
-_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 @dataclass(slots=True)
@@ -107,7 +103,7 @@ class Journal:
         self._services = services
         self._context = context
         self._started = time.time()
-        self._turn = secrets.token_hex(12)
+        self.turn_id = secrets.token_hex(12)
         self._given_up = ""  # its own turn, once it has joined another
         self._seen: bytes | None = None  # the checkpoint as this try last read or wrote it
         self._lease = services.leases.new()
@@ -135,7 +131,7 @@ class Journal:
     async def notice(self) -> None:
         """Raises Overtaken if another try has gone further."""
         if self.is_listed:
-            (stored,) = await self._services.state.get(checkpoint_key(self._turn))
+            (stored,) = await self._services.state.get(checkpoint_key(self.turn_id))
             self._compare(stored)
 
     async def enlist(self) -> None:
@@ -151,15 +147,15 @@ class Journal:
         takes: Sequence[Take] = (),
     ) -> Swap | Take | None:
         """Commits `transaction` together with the turn's next state. Raises Overtaken and BegunElsewhere."""
-        async with _locks.setdefault(self.key, asyncio.Lock()):  # identical requests would starve each other
+        async with lock(self.key):
             turns = await self._listed(transaction)
             packed = self._seen
             if checkpoint:
                 if not self.has_checkpoint:
                     await self._join(turns, surely=False)  # a try that began at the same time may be ahead by now
-                await transaction.read(checkpoint_key(self._turn))
-                self._compare(transaction.stored(checkpoint_key(self._turn)))
-                packed = transaction.set(checkpoint_key(self._turn), checkpoint, self.seconds)
+                await transaction.read(checkpoint_key(self.turn_id))
+                self._compare(transaction.stored(checkpoint_key(self.turn_id)))
+                packed = transaction.set(checkpoint_key(self.turn_id), checkpoint, self.seconds)
             elif not self.is_listed and any(map(self._is_own_retry, turns)):
                 return None  # its retry stands for it
             await self._list(transaction, turns, checkpoint, answered)
@@ -182,7 +178,7 @@ class Journal:
     async def _list(
         self, transaction: Transaction, turns: list[ListedTurn], checkpoint: Checkpoint | None, answered: bool
     ) -> None:
-        own = next((turn for turn in turns if turn.id == self._turn), None) or self.new_turn(self._turn)
+        own = next((turn for turn in turns if turn.id == self.turn_id), None) or self.new_turn(self.turn_id)
         own = replace(own, expires=time.time() + self.seconds, answered=own.answered or answered)
         if checkpoint:
             has_writes = any(call.write for call in checkpoint.turn.begun)
@@ -197,7 +193,7 @@ class Journal:
         transaction.set(flag, b"1", self.seconds)
         transaction.set(self.key, kept, self.seconds)
         if not answered:
-            await self._services.leases.take(self._lease, [self._turn], transaction)
+            await self._services.leases.take(self._lease, [self.turn_id], transaction)
 
     def new_turn(self, turn_id: str) -> ListedTurn:
         context = self._context
@@ -208,17 +204,17 @@ class Journal:
 
     async def _join(self, turns: list[ListedTurn], surely: bool) -> None:
         """Makes another try's turn this one's, if there is one to go on with."""
-        others = [turn for turn in turns if turn.id != self._turn]
+        others = [turn for turn in turns if turn.id != self.turn_id]
         unanswered = [turn.id for turn in others if not turn.answered]
         present = await self._services.leases.alive(unanswered, surely)
         chosen = self._choose(others, left=set(unanswered) - present)
         if chosen is None:
             return
-        self._given_up = self._turn
-        self._turn = chosen.id
+        self._given_up = self.turn_id
+        self.turn_id = chosen.id
         if chosen.has_checkpoint:
             transaction = Transaction(self._services.state)
-            await self._services.leases.take(self._lease, [self._turn], transaction)
+            await self._services.leases.take(self._lease, [self.turn_id], transaction)
             await transaction.commit()
             self.is_listed = True
             await self.notice()

@@ -6,14 +6,15 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from callmend.core.context import Context
-from callmend.core.ports import State, StoreError, Swap
-from callmend.core.remembered import MAX_RESTORED_BYTES, Awaited, Remembered
+from callmend.core.ports import State, StoreError
+from callmend.core.remembered import MAX_RESTORED_BYTES, Remembered
 from callmend.jsontext import Json, JsonObject, dumps, loads
-from callmend.ledger.records import KEPT_SECONDS, Transaction, parse, unpack
+from callmend.ledger.records import KEPT_SECONDS, Transaction, lock, parse, unpack
+from callmend.ledger.stops import PastTurn, with_turn
 from callmend.ledger.traces import format_1_scope, memory_flag, memory_scope
 
 log = logging.getLogger("callmend")
@@ -36,6 +37,15 @@ class _StoredMemory(Remembered):
     short: _Apart | None = None  # the same with the results of its reads shortened
 
 
+@dataclass(slots=True)
+class Recalled:
+    """What the store has for one conversation. Its replies go by their number."""
+
+    memories: dict[int, Remembered] = field(default_factory=dict)  # in order
+    known: set[int] = field(default_factory=set)  # those, and the replies whose anchor is ambiguous
+    turns: dict[str, list[PastTurn]] = field(default_factory=dict)  # by the place at which they began
+
+
 class Memory:
     """One person's. In an outage it has nothing, and the request goes on."""
 
@@ -49,39 +59,47 @@ class Memory:
 
     async def recall(
         self, anchors: Sequence[str], format_1_anchors: Sequence[str] = (), places: Sequence[str] = ()
-    ) -> tuple[dict[int, Remembered], list[Awaited]]:
-        """The memories of a conversation's replies, by their number in `anchors`, in order.
-
-        Also the calls of the turns that began at these `places` of the conversation, and broke off.
-        """
+    ) -> Recalled:
         numbered = _keys_of(anchors, self._scope)
         if format_1_anchors:
             numbered = _keys_of(format_1_anchors, format_1_scope(self._context)) + numbered
-        stored = await self._get([key for _, key in numbered] + [self._key(f"unanswered:{each}") for each in places])
-        found = {
-            number: unpack(value, _StoredMemory)
-            for (number, _), value in zip(numbered, stored, strict=False)
-            if value and value != _AMBIGUOUS
+        stored = await self._get([key for _, key in numbered] + [self._place_key(place) for place in places])
+        by_reply = {number: value for (number, _), value in zip(numbered, stored, strict=False) if value}
+        memories = {
+            number: unpack(value, _StoredMemory) for number, value in sorted(by_reply.items()) if value != _AMBIGUOUS
         }
-        memories = {number: found[number] for number in sorted(found)}
         await self._fetch_what_fits(list(memories.values()))
-        broken_off = [call for value in stored[len(numbered) :] if value for call in unpack(value, list[Awaited])]
-        return dict(memories), broken_off
+        by_place = zip(places, stored[len(numbered) :], strict=True)
+        turns = {place: unpack(value, list[PastTurn]) for place, value in by_place if value}
+        return Recalled(dict(memories), set(by_reply), turns)
 
-    async def keep(self, anchors: Sequence[str], memory: Remembered, shortened: list[JsonObject], again: bool) -> None:
-        """`again` says that this turn may have been answered before, so that a taken anchor is its own."""
+    async def keep(
+        self, anchors: Sequence[str], memory: Remembered, shortened: list[JsonObject], place: str, turn: PastTurn
+    ) -> None:
+        """Keeps the exchange of a `turn` that began at `place`, and is now answered."""
         with _surviving_outage():
-            stored = _StoredMemory(memory.items, memory.note, memory.reads, memory.awaited, memory.told)
-            if len(items := dumps(memory.items)) > _INLINE_BYTES:
-                stored.items = []
-                stored.whole = await self._put_apart(items)
-                stored.short = stored.whole if shortened == memory.items else await self._put_apart(dumps(shortened))
-            packed = dumps(stored)
-            await self._state.put(memory_flag(self._scope), b"1", KEPT_SECONDS)
-            for key in map(self._key, anchors):
-                taken = await self._state.commit([Swap(key, None, packed, KEPT_SECONDS)]) is not None
-                if taken and not again and await self._state.get(key) != [packed]:
-                    await self._state.put(key, _AMBIGUOUS, KEPT_SECONDS)
+            packed = await self._packed(memory, shortened)
+            async with lock(self._place_key(place)):
+                while not await self._try_to_keep(anchors, packed, place, turn):
+                    pass
+
+    async def note_running(self, transaction: Transaction, place: str, turn: PastTurn) -> None:
+        """Notes what a turn has begun, in case it never answers. It holds once `transaction` is committed."""
+        turns = await self._turns_at(transaction, place)
+        if not any(other.id == turn.id and other.answered for other in turns):
+            self._list(transaction, place, with_turn(turns, turn))
+
+    async def note_broken_off(self, place: str, turn: PastTurn) -> None:
+        """Another try of the same turn may have come further, so what is noted of its calls and its answer stands."""
+        with _surviving_outage():
+            while True:
+                transaction = Transaction(self._state)
+                turns = await self._turns_at(transaction, place)
+                noted = next((other for other in turns if other.id == turn.id), turn)
+                if not noted.answered:
+                    self._list(transaction, place, with_turn(turns, replace(noted, words=turn.words)))
+                if await transaction.commit() is None:
+                    return
 
     async def look_up(self, names: Sequence[str], needed: bool) -> dict[str, Json]:
         """Where the request cannot go on without them, they are `needed`, and an outage raises StoreError."""
@@ -95,15 +113,35 @@ class Memory:
         with _surviving_outage():
             await asyncio.gather(*(self._state.put(self._key(k), dumps(v), KEPT_SECONDS) for k, v in values.items()))
 
-    async def set_unanswered(self, transaction: Transaction, place: str, calls: Sequence[Awaited]) -> None:
-        """Notes what a turn has begun, in case it never answers. With no `calls`, it has answered."""
-        key = self._key(f"unanswered:{place}")
-        await transaction.read(key, memory_flag(self._scope))
-        if calls:
-            transaction.set(key, calls)
-            transaction.set(memory_flag(self._scope), b"1")
-        else:
-            transaction.delete(key)
+    async def _packed(self, memory: Remembered, shortened: list[JsonObject]) -> bytes:
+        stored = _StoredMemory(memory.items, memory.note, memory.reads, memory.awaited, memory.told)
+        items = dumps(memory.items)
+        if len(items) > _INLINE_BYTES:
+            stored.items = []
+            stored.whole = await self._put_apart(items)
+            stored.short = stored.whole if shortened == memory.items else await self._put_apart(dumps(shortened))
+        return dumps(stored)
+
+    async def _try_to_keep(self, anchors: Sequence[str], packed: bytes, place: str, turn: PastTurn) -> bool:
+        transaction = Transaction(self._state)
+        keys = [self._key(anchor) for anchor in anchors]
+        turns = await self._turns_at(transaction, place, *keys)
+        is_answered_again = any(other.id == turn.id and other.answered for other in turns)
+        for key in keys:
+            if transaction.stored(key) in (None, packed):
+                transaction.set(key, packed)
+            elif not is_answered_again:
+                transaction.set(key, _AMBIGUOUS)
+        self._list(transaction, place, with_turn(turns, turn))
+        return await transaction.commit() is None
+
+    async def _turns_at(self, transaction: Transaction, place: str, *also_read: str) -> list[PastTurn]:
+        await transaction.read(self._place_key(place), memory_flag(self._scope), *also_read)
+        return transaction.get(self._place_key(place), list[PastTurn]) or []
+
+    def _list(self, transaction: Transaction, place: str, turns: list[PastTurn]) -> None:
+        transaction.set(self._place_key(place), turns)
+        transaction.set(memory_flag(self._scope), b"1")
 
     async def _fetch_what_fits(self, memories: list[_StoredMemory]) -> None:
         """From the newest back: whole ones up to the cap, and then shortened ones up to the cap."""
@@ -131,6 +169,9 @@ class Memory:
 
     def _key(self, name: str) -> str:
         return f"memory:{self._scope}:{name}"
+
+    def _place_key(self, place: str) -> str:
+        return self._key(f"place:{place}")
 
     async def _get(self, keys: Sequence[str]) -> list[bytes | None]:
         try:

@@ -1,9 +1,11 @@
 """Reads stored values, and changes several of them in one step."""
 
+import asyncio
 import json
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -15,6 +17,13 @@ from callmend.schema.values import plain
 T = TypeVar("T")
 
 KEPT_SECONDS = 30 * 24 * 3600  # as long as OpenAI keeps a response that a request can continue
+
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+def lock(key: str) -> asyncio.Lock:
+    """For a key that many identical requests change. Without it, their transactions would keep failing each other."""
+    return _locks.setdefault(key, asyncio.Lock())
 
 
 def parse(data: bytes) -> Json:

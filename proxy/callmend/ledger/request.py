@@ -30,7 +30,6 @@ class RequestLedger:
     def __init__(self, services: Services, context: Context, turn: TurnRecord) -> None:
         self.turn = turn
         self.from_memory: Sequence[Awaited] = ()  # what earlier turns of the conversation have left pending
-        self.resumed = False
         self.waited = 0.0  # on approvers and tools, which is not callmend's own time
         self._retries = Retries(services.observer)
         self._services = replace(services, observer=self._retries)
@@ -41,7 +40,6 @@ class RequestLedger:
         self._store_is_down = False
 
     def resume(self, checkpoint: Checkpoint) -> Resumption:
-        self.resumed = True
         self.turn.state = checkpoint.turn
         self._checkpoint = checkpoint
         return Resumption(checkpoint.progress, checkpoint.conversation)
@@ -92,9 +90,9 @@ class RequestLedger:
                     self._services.observer.record(audit_entry(ticket.entry, outcome))
         self._unsent = []
 
-    async def close(self, progress: Progress, rejected: bool, in_memory: bool) -> None:
+    async def close(self, progress: Progress, rejected: bool, stays_open: bool) -> None:
         self._retries.end()
-        await self.turn.close(progress, rejected, in_memory)
+        await self.turn.close(progress, rejected, stays_open)
         await closing.withdraw_spare(self._services, self.turn.state.spare)
 
     async def break_off(self, progress: Progress, reason: str) -> None:

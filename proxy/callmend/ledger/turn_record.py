@@ -13,6 +13,7 @@ from callmend.ledger.journal import Checkpoint, Journal, Overtaken, TurnState
 from callmend.ledger.memory import Memory
 from callmend.ledger.records import Transaction
 from callmend.ledger.services import Services
+from callmend.ledger.stops import PastTurn
 from callmend.ledger.tickets import Ticket
 
 
@@ -59,7 +60,8 @@ class TurnRecord:
             return await self.commit(transaction, entries, takes)
         async with self._committing:
             self._refuse_after_the_end()
-            await self._memory.set_unanswered(transaction, self._place(), checkpoint.turn.begun)
+            running = PastTurn(self.journal.turn_id, checkpoint.turn.begun)
+            await self._memory.note_running(transaction, self._place(), running)
             refused = await self.journal.commit(transaction, checkpoint, False, entries, takes)
         if refused is None:
             self.state.begun = checkpoint.turn.begun
@@ -80,24 +82,19 @@ class TurnRecord:
             approvals=[ticket.own_approval for ticket in tickets],
         )
 
-    async def close(self, progress: Progress, rejected: bool, in_memory: bool) -> None:
-        """The client gets an answer. Only a marked retry may have it again.
+    async def close(self, progress: Progress, rejected: bool, stays_open: bool) -> None:
+        """The client gets an answer. Only a marked retry may have it again, unless the turn `stays_open`.
 
-        A rejection after a write or a pending call leaves the turn open, and so does an outage: the same request then
-        resumes it, which is the safe side. `in_memory`: the conversation's next turn will have the whole of this one.
+        An outage leaves the turn open too: the same request then resumes it, which is the safe side.
         """
         journal = self.journal
-        if journal is None or not journal.is_listed:
+        if journal is None:
             return
-        stays_open = rejected and bool(progress.written or self.state.awaited)
-        checkpoint = self.checkpoint(progress, passed=True) if journal.has_checkpoint and not rejected else None
-        with suppress(StoreError, Overtaken):  # the try that has overtaken this one closes the turn
-            while True:
-                transaction = Transaction(self._services.state)
-                if self.state.begun and in_memory:
-                    await self._memory.set_unanswered(transaction, self._place(), ())
-                if not await journal.commit(transaction, checkpoint, answered=not stays_open):
-                    break
+        if journal.is_listed:
+            checkpoint = self.checkpoint(progress, passed=True) if journal.has_checkpoint and not rejected else None
+            with suppress(StoreError, Overtaken):  # the try that has overtaken this one closes the turn
+                while await journal.commit(Transaction(self._services.state), checkpoint, answered=not stays_open):
+                    pass
         await journal.leave()
 
     async def break_off(self) -> None:

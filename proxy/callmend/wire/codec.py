@@ -176,6 +176,15 @@ class Codec(ABC, Generic[R, S]):
     def has_announced(self) -> bool:
         return any(attempt.announced for attempt in self.attempts)
 
+    def streamed_text(self) -> str:
+        """All the text that a stream's client has been sent, while the choice in hand is not concluded."""
+        if not self.request.streamed:
+            return ""
+        texts = [self.text(attempt.parts) + attempt.announced for attempt in self.attempts]
+        if not self.attempts or self.attempts[-1].settled:
+            texts.append(self.shown_text())
+        return "".join(texts)
+
     def conclude(self, ending: Ending) -> list[JsonObject]:
         """Ends the choice in hand. Returns its reply as the client will send it back."""
         attempt = self.attempts[-1]
@@ -367,6 +376,10 @@ class Codec(ABC, Generic[R, S]):
 
     def to_keep(self, ending: Ending, awaited: Sequence[Awaited], changed: bool) -> JsonObject:
         """Values that a later request may refer to, by name."""
+        return {}
+
+    def to_keep_when_broken_off(self, awaited: Sequence[Awaited]) -> JsonObject:
+        """The same, for a request that ends with no answer. The model's next turn is to be told of `awaited`."""
         return {}
 
     # Each API must supply these.

@@ -38,6 +38,7 @@ class Landmarks:
         self._setting = setting
         self._items = list(history.items)  # as they are now, before anything is put among them
         self._places: list[str] = []
+        self._reply_at: dict[str, int] = {}  # the number of the reply that follows a place
         system = "" if setting.is_named else text_of(setting.system)
         self._start_over(digest(setting.attributes, setting.previous, system), history.inherited)
         self._first_place = [self._name_at(history.inherited)] if setting.previous else []
@@ -49,9 +50,10 @@ class Landmarks:
                     self._start_over(call_id, stop)
                 continue
             reply = self._items[start:stop]
-            self.anchors.append(self._by_mark(reply) or self._by_words(reply, self._name_at(start)))
+            place = self._name_at(start)
+            self._reply_at[place] = len(self.anchors)
+            self.anchors.append(self._by_mark(reply) or self._by_words(reply, place))
             if stop < len(self._items):
-                self._name_at(start)
                 self._add([digest(_words(reply, self._first_call(reply))).encode()])
                 self._hashed_to = stop
         self._end = self._name_at(len(self._items) - len(self.unfinished))
@@ -70,6 +72,13 @@ class Landmarks:
     def latest_places(self) -> list[str]:
         """Where the conversation's latest requests may have ended."""
         return self._first_place + self._places[-_LATEST_PLACES:]
+
+    def reply_at(self, place: str) -> int | None:
+        """The number of the reply that follows one of `latest_places`, if a reply does."""
+        return self._reply_at.get(place)
+
+    def words_of(self, number: int) -> str:
+        return words_in(self._items[self.spans[number]])
 
     def digest(self) -> str:
         """The same for the same conversation with the same system prompt, on any API."""
@@ -133,9 +142,18 @@ def _is_random(call_id: str) -> bool:
     return len(tail) == _RANDOM_TAIL and tail.isalnum() and tail.isascii()
 
 
-def _words(reply: Sequence[JsonObject], call: PastCall | None) -> tuple[Json, str]:
+def words_in(reply: Sequence[JsonObject]) -> str:
     text = "".join(text_of(item.get("content")) for item in reply if item.get("role") == "assistant")
-    return call and (call.id, call.name), "".join(text.split())
+    return without_spaces(text)
+
+
+def without_spaces(text: str) -> str:
+    """Clients trim and join a reply's text as they like."""
+    return "".join(text.split())
+
+
+def _words(reply: Sequence[JsonObject], call: PastCall | None) -> tuple[Json, str]:
+    return call and (call.id, call.name), words_in(reply)
 
 
 def _user_text(items: Sequence[JsonObject]) -> str:

@@ -188,12 +188,23 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
             chain.link_name(string(self.response().get("id"))): chain.link(request, *self._way_on(ending), awaited)
         }
 
+    def to_keep_when_broken_off(self, awaited: Sequence[Awaited]) -> JsonObject:
+        """A stream's client has an id from the first event on. Upstream, that response may end in an open call."""
+        request = self.request
+        shown_id = string(self.stream.head.get("id"))
+        if not (request.streamed and request.stored and shown_id and (awaited or self.hidden)):
+            return {}
+        return {chain.link_name(shown_id): chain.link(request, self._went_on_from(), request.history.items, awaited)}
+
+    def _went_on_from(self) -> str | None:
+        previous: str | None = self.request.changes.get("previous_response_id", self.request.previous)
+        return previous
+
     def _way_on(self, ending: Ending) -> tuple[str | None, list[JsonObject]]:
         """The upstream's response to go on from, and the items that it lacks."""
         last = self.attempts[-1]
         if not self._can_go_on_from(last, ending.answers):
-            before = self.request.changes.get("previous_response_id", self.request.previous)
-            return before, [*self.request.history.items, *self.transcript(ending)]
+            return self._went_on_from(), [*self.request.history.items, *self.transcript(ending)]
         known = {call.id for call in last.calls}
         lacking = [items.as_input(self.call_part(answer)) for answer in ending.answers if answer.call.id not in known]
         lacking += self._outputs(ending.answers)
