@@ -43,6 +43,13 @@ def test_a_rejection_says_that_a_write_has_run(hasty_shop, model, route, ref):
     assert (seen.outcome, "The call to charge was started" in seen.text) == ("rejected", True)
 
 
+def test_a_rejection_says_that_an_earlier_call_may_yet_run(hasty_shop, model, route, ref):
+    model.play(calls("refund", {"ref": ref}), otherwise=calls("send_email", {}))
+    app = hasty_shop.app(route)
+    text = app.say().text
+    assert f"waits for approval ({hasty_shop.awaited(app.user)['id']}), and may yet run" in text
+
+
 def test_an_error_says_that_a_call_may_yet_run(hasty_shop, model, route, ref):
     model.play(calls("refund", {"ref": ref}), error(500, "Busy."))
     app = hasty_shop.app(route)

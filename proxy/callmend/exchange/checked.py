@@ -17,10 +17,11 @@ from callmend.exchange.conversation import Exchange
 from callmend.exchange.provenance import Provenance
 from callmend.exchange.recall import Recall
 from callmend.jsontext import JsonObject, dumps
-from callmend.ledger.journal import BegunElsewhere, Journal, Overtaken, Try
+from callmend.ledger.journal import Journal, Overtaken
 from callmend.ledger.request import RequestLedger
+from callmend.ledger.scopes import read_flags
 from callmend.ledger.services import Services
-from callmend.ledger.traces import read_traces
+from callmend.ledger.tries import BegunElsewhere, Try
 from callmend.ledger.turn_record import TurnRecord
 from callmend.ledger.upgrade import upgrade_turn
 from callmend.turn.budget import Budget
@@ -41,7 +42,7 @@ _BEGUN_ELSEWHERE = (
 )
 
 
-class Checked:
+class CheckedRequest:
     def __init__(
         self,
         codec: Codec[Any, Any],
@@ -66,8 +67,7 @@ class Checked:
         self._provenance = Provenance(codec, services, context)
         recall = self._recall = Recall(codec, services, context)
         self._journal = Journal(services, context, _try(self.request, recall, client)) if self._is_single else None
-        record = TurnRecord(services, self._journal, recall.memory, exchange.snapshot, lambda: recall.landmarks.place())
-        self._ledger = RequestLedger(services, context, record)
+        self._ledger = RequestLedger(services, context, TurnRecord(self._journal, exchange.snapshot))
         budget = Budget(services.approval_wait)
         if not self.request.streamed:
             budget.deadline = self._started + PLAIN_SECONDS
@@ -95,7 +95,7 @@ class Checked:
         recall = self._recall
         await recall.resolve_references(self.upstream.remembers(self.request.model))
         if policy.stateful or ((policy.remembers or history.is_signed()) and history.may_have_replies()):
-            recall.traces = await read_traces(self._services.state, self._context)
+            recall.flags = await read_flags(self._services.state, self._context)
         resumption = await self._open_journal() if may_resume and policy.stateful else None
         await recall.restore(self._journal.turn_id if self._journal else "")
         self._ledger.from_memory = recall.news.awaited
@@ -159,7 +159,7 @@ class Checked:
             if self._services.has_format_1_turns:
                 route = self._outgoing.prefix, self._outgoing.route
                 upgraded = await upgrade_turn(self._services, journal, self._context, route, self.request.body)
-            if upgraded or self._recall.traces.turns:
+            if upgraded or self._recall.flags.turns:
                 await journal.open()
         except Overtaken as overtaken:
             return self._ledger.resume(overtaken.checkpoint)
@@ -182,8 +182,8 @@ class Checked:
         while start:
             ending = await self._turn.run(start)
             self._turn.progress.report.pending = self._pending()
-            if ending.notice:
-                ending = replace(ending, notice="\n".join(filter(None, [ending.notice, self._already_done(False)])))
+            if ending.notice and (done := self._already_done(said=ending.notice)):
+                ending = replace(ending, notice=f"{ending.notice}\n{done}")
             if ending.notice and text_would_mislead:
                 self._codec.settle()
                 await self._close(None, ending)
@@ -227,8 +227,9 @@ class Checked:
         if pending := self._turn.progress.report.pending:
             self._client.own_headers[PENDING_HEADER] = ",".join(call["id"] for call in pending[:_MOST_IN_HEADER])
 
-    def _already_done(self, with_pending: bool = True) -> str:
-        pending = [(call["tool"], call["id"]) for call in self._pending()] if with_pending else []
+    def _already_done(self, said: str = "") -> str:
+        """The writes that were started, and the pending calls that `said` does not name."""
+        pending = [(call["tool"], call["id"]) for call in self._pending() if call["id"] not in said]
         return wording.already_done(self._turn.progress.written, pending)
 
     def _report(self) -> JsonObject:
@@ -251,6 +252,7 @@ def _try(request: Request, recall: Recall, client: Downstream) -> Try:
     count = client.headers.get("x-stainless-retry-count")
     return Try(
         conversation=lambda: recall.landmarks.digest(),
+        place=lambda: recall.landmarks.place(),
         body=lambda: hashlib.sha256(request.body).hexdigest()[:32],
         idempotency_key=client.headers.get("idempotency-key"),
         retry_count=None if count is None else int(count != "0"),

@@ -10,12 +10,12 @@ from callmend.core.ports import StoreError
 from callmend.core.progress import Progress
 from callmend.core.remembered import Awaited, Remembered
 from callmend.jsontext import JsonObject, dumps
-from callmend.ledger.journal import TurnState
+from callmend.ledger.checkpoints import TurnState
 from callmend.ledger.memory import Memory, Recalled
 from callmend.ledger.news import News, gather_news
+from callmend.ledger.scopes import Flags
 from callmend.ledger.services import Services
 from callmend.ledger.stops import WORDS_KEPT, PastTurn, left_unanswered, stopped_at
-from callmend.ledger.traces import Traces
 from callmend.wire.cap import shortened
 from callmend.wire.codec import Codec
 from callmend.wire.history import History
@@ -26,7 +26,7 @@ class Recall:
     def __init__(self, codec: Codec[Any, Any], services: Services, context: Context) -> None:
         self.memory = Memory(services.state, context)
         self.news = News()
-        self.traces = Traces()
+        self.flags = Flags()
         self._codec = codec
         self._history: History = codec.request.history
         self._services = services
@@ -53,7 +53,7 @@ class Recall:
     async def restore(self, turn_id: str) -> None:
         """`turn_id` names the request's own turn, which it may have resumed, and needs no word of."""
         awaited = self.news.awaited
-        if self.traces.memory or self.traces.format_1_memory:
+        if self.flags.memory or self.flags.format_1_memory:
             awaited = await self._restore_replies(turn_id)
         if not awaited or self._history.unfinished():
             self.news = News(awaited=awaited)
@@ -101,7 +101,7 @@ class Recall:
     async def _restore_replies(self, turn_id: str) -> list[Awaited]:
         """Returns the calls whose end the model has not been told."""
         landmarks = self.landmarks
-        old_anchors = landmarks.format_1_anchors(bool(self._context.caller.user)) if self.traces.format_1_memory else []
+        old_anchors = landmarks.format_1_anchors(bool(self._context.caller.user)) if self.flags.format_1_memory else []
         recalled = await self.memory.recall(landmarks.anchors, old_anchors, landmarks.latest_places())
         awaited = []
         with suppress(StoreError):

@@ -14,8 +14,8 @@ from callmend.core.ports import State, StoreError
 from callmend.core.remembered import MAX_RESTORED_BYTES, Remembered
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.ledger.records import KEPT_SECONDS, Transaction, lock, parse, unpack
+from callmend.ledger.scopes import format_1_scope, memory_flag, memory_scope
 from callmend.ledger.stops import PastTurn, with_turn
-from callmend.ledger.traces import format_1_scope, memory_flag, memory_scope
 
 log = logging.getLogger("callmend")
 

@@ -21,8 +21,8 @@ from callmend.core.past import Moment
 from callmend.core.ports import State, StoreError, Swap
 from callmend.jsontext import dumps, loads
 from callmend.ledger.records import KEPT_SECONDS
+from callmend.ledger.scopes import journal_scope, memory_scope
 from callmend.ledger.services import Services
-from callmend.ledger.traces import journal_scope, memory_scope
 from callmend.policy.provenance.marks import Mark
 
 log = logging.getLogger("callmend")

@@ -15,8 +15,9 @@ from callmend.core.remembered import Awaited
 from callmend.ledger import closing
 from callmend.ledger.admission import failed_batch
 from callmend.ledger.approvals import ApprovalRef
+from callmend.ledger.checkpoints import Checkpoint
 from callmend.ledger.issuing import as_claimed, issue, note_run
-from callmend.ledger.journal import Checkpoint, Overtaken
+from callmend.ledger.journal import Overtaken
 from callmend.ledger.live_batch import LiveBatch
 from callmend.ledger.retries import Retries
 from callmend.ledger.services import Services

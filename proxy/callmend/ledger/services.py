@@ -23,4 +23,4 @@ class Services:
     announce: Callable[[Approval], Coroutine[Any, Any, None]]
     approval_wait: float
     approval_expire: float
-    has_format_1_turns: bool = True  # until `upgrade.forget_format_1_turns` has found none
+    has_format_1_turns: bool = True  # until `upgrade.upgrade_when_reachable` has found none

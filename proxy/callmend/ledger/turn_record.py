@@ -9,31 +9,19 @@ from callmend.core.ports import StoreError, Swap, Take
 from callmend.core.progress import Progress
 from callmend.core.remembered import Awaited
 from callmend.core.tasks import Stopped
-from callmend.ledger.journal import Checkpoint, Journal, Overtaken, TurnState
-from callmend.ledger.memory import Memory
+from callmend.ledger.checkpoints import Checkpoint, TurnState
+from callmend.ledger.journal import Journal, Overtaken
 from callmend.ledger.records import Transaction
-from callmend.ledger.services import Services
-from callmend.ledger.stops import PastTurn
 from callmend.ledger.tickets import Ticket
 
 
 class TurnRecord:
     """Without a journal, as for several choices, a turn cannot be resumed, and its steps are committed bare."""
 
-    def __init__(
-        self,
-        services: Services,
-        journal: Journal | None,
-        memory: Memory,
-        snapshot: Callable[[], str],
-        place: Callable[[], str],
-    ) -> None:
+    def __init__(self, journal: Journal | None, snapshot: Callable[[], str]) -> None:
         self.state = TurnState()
         self.journal = journal
-        self._services = services
-        self._memory = memory
         self._snapshot = snapshot
-        self._place = place  # the point of the conversation at which the turn began
         self._committing = asyncio.Lock()
         self._has_ended = False
 
@@ -60,9 +48,7 @@ class TurnRecord:
             return await self.commit(transaction, entries, takes)
         async with self._committing:
             self._refuse_after_the_end()
-            running = PastTurn(self.journal.turn_id, checkpoint.turn.begun)
-            await self._memory.note_running(transaction, self._place(), running)
-            refused = await self.journal.commit(transaction, checkpoint, False, entries, takes)
+            refused = await self.journal.commit_step(transaction, checkpoint, entries, takes)
         if refused is None:
             self.state.begun = checkpoint.turn.begun
         return refused
@@ -93,8 +79,7 @@ class TurnRecord:
         if journal.is_listed:
             checkpoint = self.checkpoint(progress, passed=True) if journal.has_checkpoint and not rejected else None
             with suppress(StoreError, Overtaken):  # the try that has overtaken this one closes the turn
-                while await journal.commit(Transaction(self._services.state), checkpoint, answered=not stays_open):
-                    pass
+                await journal.close(checkpoint, answered=not stays_open)
         await journal.leave()
 
     async def break_off(self) -> None:

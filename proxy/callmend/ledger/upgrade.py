@@ -17,12 +17,13 @@ from callmend.core.remembered import Awaited
 from callmend.jsontext import digest
 from callmend.ledger import format1
 from callmend.ledger.approvals import PREFIX, Approval, ApprovalOutcome, ApprovalRef
-from callmend.ledger.journal import Checkpoint, Journal, TurnState, checkpoint_key
+from callmend.ledger.checkpoints import Checkpoint, TurnState, checkpoint_key
+from callmend.ledger.journal import Journal
 from callmend.ledger.records import Transaction, parse
+from callmend.ledger.scopes import format_1_scope, journal_scope, turns_flag
 from callmend.ledger.services import Services
 from callmend.ledger.standing import Standing, denial
 from callmend.ledger.tickets import Ticket, WaitingBatch, waiting_key
-from callmend.ledger.traces import format_1_scope, journal_scope, turns_flag
 
 
 async def upgrade_when_reachable(services: Services) -> None:

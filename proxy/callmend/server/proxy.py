@@ -8,7 +8,7 @@ from functools import partial
 from callmend.core.calls import Caller
 from callmend.core.context import Context
 from callmend.core.ports import StoreError
-from callmend.exchange.checked import Checked
+from callmend.exchange.checked import CheckedRequest
 from callmend.exchange.conversation import Exchange
 from callmend.server.http import Client, ClientLeft
 from callmend.server.relay import Relay
@@ -32,7 +32,7 @@ class Visit:
         self._client = client
         self._path = client.scope["raw_path"].decode("latin-1")
         self._anthropic = "anthropic-version" in client.headers or "/v1/messages" in self._path
-        self._checked: Checked | None = None
+        self._checked: CheckedRequest | None = None
 
     async def serve(self) -> None:
         client = self._client
@@ -84,7 +84,7 @@ class Visit:
         client.watch(limits.keep_alive if checked.request.streamed else None, checked.keep_alive)
         return await checked.serve()
 
-    def _check(self, route: Route, outgoing: Outgoing, caller: Caller, body: bytes) -> Checked:
+    def _check(self, route: Route, outgoing: Outgoing, caller: Caller, body: bytes) -> CheckedRequest:
         assert route.codec is not None
         runtime = self._runtime
         request = route.codec.request_type(body)
@@ -105,7 +105,9 @@ class Visit:
         )
         max_reply = runtime.config.limits.reply
         exchange = Exchange(codec, upstream, outgoing, self._client, max_reply, upstream_for, self._dashboard)
-        return Checked(codec, exchange, upstream, outgoing, self._client, context, runtime.services, runtime.policies)
+        return CheckedRequest(
+            codec, exchange, upstream, outgoing, self._client, context, runtime.services, runtime.policies
+        )
 
     def _dashboard(self) -> str:
         return f"{self._runtime.config.public_url or self._runtime.options.address}/admin"

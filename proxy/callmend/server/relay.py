@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 
-from callmend.exchange.checked import Checked
+from callmend.exchange.checked import CheckedRequest
 from callmend.jsontext import loads
 from callmend.server.http import Client
 from callmend.server.routes import Route
@@ -43,7 +43,7 @@ class Relay:
             self._outgoing.headers.pop("range", None)  # a part of a file does not show what it is
         await self._send(upstreams.choose(model or None, self._outgoing.anthropic), body)
 
-    async def pass_prepared(self, checked: Checked) -> None:
+    async def pass_prepared(self, checked: CheckedRequest) -> None:
         """With the history and the tools that the model would see."""
         await checked.prepare()
         request = checked.request

@@ -1,4 +1,4 @@
-"""Whose state is whose, and one cheap read that spares most requests every other."""
+"""Whose state is whose. Each scope has a flag, so one cheap read tells most requests that the store has nothing."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from callmend.jsontext import digest
 
 
 @dataclass(frozen=True, slots=True)
-class Traces:
+class Flags:
     """What the store may have for a person."""
 
     memory: bool = False
@@ -39,10 +39,10 @@ def turns_flag(scope: str) -> str:
     return f"turns:{scope}:any"
 
 
-async def read_traces(state: State, context: Context) -> Traces:
+async def read_flags(state: State, context: Context) -> Flags:
     """A store that is down or slow has none. That is safe: no write starts before the journal has looked again."""
     keys = memory_flag(memory_scope(context)), memory_flag(format_1_scope(context)), turns_flag(journal_scope(context))
     try:
-        return Traces(*map(bool, await state.peek(*keys)))
+        return Flags(*map(bool, await state.peek(*keys)))
     except StoreError:
-        return Traces()
+        return Flags()
