@@ -85,7 +85,8 @@ def test_promise_11_fifty_racing_uses_of_one_approval_run_once(racing_shop, mode
         assert eventually(lambda: shop.runs(ref)) == 1
     else:
         # Where all had stopped waiting by then, the approval is still there for the next.
-        seen += [apps[0].say(f"Once more {n}.") for n in range(not any(answer.calls for answer in seen))]
+        if not any(answer.calls for answer in seen):
+            seen.append(shop.app(route, user=user).say("Once more."))
         assert sum(len(answer.calls) for answer in seen) == 1
 
 
