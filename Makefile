@@ -23,7 +23,7 @@ lint: $(VENV)/.has-dev
 live: $(VENV)/.has-dev
 	$(BIN)/python -m tests.live $(ARGS)
 
-# Real coding agents, installed in AGENTS as docs/coding-agents.md says. Needs Linux.
+# Real coding agents, installed in AGENTS as docs/architecture.md says. Needs Linux.
 AGENTS ?= ../agents
 agents: $(VENV)/.has-dev
 	$(BIN)/python -m tests.agents $(AGENTS) $(ARGS)

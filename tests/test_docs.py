@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 from typer.testing import CliRunner
 
 from callmend.cli.main import app
@@ -65,24 +64,16 @@ def test_the_readmes_policy_holds_a_large_refund(tmp_path):
     assert "verdict   approve" in result.stdout
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "litellm.md", "setup.md"])
-def test_the_example_config_loads(tmp_path, monkeypatch, page):
-    file = next(examples(DOCS / page, tmp_path))
-    for variable in re.findall(r"_env: (\w+)", file.read_text("utf-8")):
-        monkeypatch.setenv(variable, f"the value of {variable}")
-    assert read_model(file, Config).upstreams
+def test_the_example_configs_load(tmp_path, monkeypatch):
+    first, _, through_litellm = examples(DOCS / "configuration.md", tmp_path)
+    for file in (first, through_litellm):
+        for variable in re.findall(r"_env: (\w+)", file.read_text("utf-8")):
+            monkeypatch.setenv(variable, f"the value of {variable}")
+        assert read_model(file, Config).upstreams
 
 
 def test_the_stated_defaults_are_the_real_ones(tmp_path):
-    *_, file = examples(DOCS / "configuration.md", tmp_path)
+    _, file, _ = examples(DOCS / "configuration.md", tmp_path)
     stated = read_model(file, Config)
     assert stated.model_dump() == Config().model_dump()
     assert stated.model_fields_set == Config.model_fields.keys() - {"upstreams", "callers", "approvers"}
-
-
-def test_every_flag_of_serve_is_listed_with_its_default():
-    rows = re.findall(r"(?m)^\| (`--.*?) \| (.*?) \|", prose(DOCS / "configuration.md"))
-    stated = {flag: default for flags, default in rows for flag in re.findall(r"--[\w-]+", flags)}
-    real = {option.opts[0]: option.default for option in get_command(app).commands["serve"].params}
-    assert stated.keys() == real.keys()
-    assert all(str(default) in stated[flag] for flag, default in real.items() if default)

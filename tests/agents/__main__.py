@@ -3,7 +3,7 @@
     python -m tests.agents FOLDER [AGENT…]
 
 They run what the model says, and reach for their makers' hosts. So all of it happens in a network namespace that has
-only loopback, with an empty environment, an empty home and a made-up key. docs/coding-agents.md says how to install
+only loopback, with an empty environment, an empty home and a made-up key. docs/architecture.md says how to install
 them into FOLDER.
 """
 

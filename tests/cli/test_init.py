@@ -16,7 +16,7 @@ from tests.support.policy import judge
 from tests.support.proxy import Proxy
 from tests.support.replies import calls
 
-PAGE = (Path(__file__).parents[2] / "docs/replay-and-init.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/policy-guide.md").read_text("utf-8").partition("## Draft a policy")[2]
 
 
 @pytest.fixture(autouse=True)

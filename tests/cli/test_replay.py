@@ -110,7 +110,7 @@ def refund(amount, **more):
 def test_the_page_shows_what_is_printed(tmp_path):
     store = fill(tmp_path / "s.db", refund(900), refund(5), refund("[secret]"))
     output = replay(store, "default: deny\ntools:\n  refund:\n    rules: [{when: args.amount > 500, action: approve}]")
-    assert output.stdout[19:] in (Path(__file__).parents[2] / "docs/replay-and-init.md").read_text("utf-8")
+    assert output.stdout[19:] in (Path(__file__).parents[2] / "docs/policy-guide.md").read_text("utf-8")
     assert "allow -> approve" in output.stdout
 
 

@@ -93,7 +93,9 @@ def test_the_editors_schema_catches_a_typo(entry):
 @pytest.mark.parametrize("page", ["policy-guide.md", "policy-reference.md"])
 def test_the_examples_run(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"(?s)```(yaml|python|console)\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"))
+    # The guide's examples of `init` and `replay` need an audit record, and are held by those commands' tests.
+    text = (ROOT / "docs" / page).read_text("utf-8").partition("## Draft a policy")[0]
+    blocks = re.findall(r"(?s)```(yaml|python|console)\n(.*?)```", text)
     assert blocks
     for language, text in blocks:
         first, _, rest = text.partition("\n")

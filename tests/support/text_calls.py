@@ -67,8 +67,9 @@ def outcome(text):
 
 
 def _documented():
-    page = (Path(__file__).parents[2] / "docs" / "text-calls.md").read_text(encoding="utf-8")
-    for section in page.split("\n## ")[1:]:
+    page = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text(encoding="utf-8")
+    part = page.partition("\n## Calls written as text")[2].partition("\n## ")[0]
+    for section in part.split("\n### ")[1:]:
         rows = re.findall(r"^\| `?([^|`\n]+)`? \|(?:[^|`\n]+\|)? (``?) ?(.+?) ?\2 \|$", section, re.MULTILINE)
         examples = [(label, text.replace("⏎", "\n").replace("\\|", "|")) for label, _, text in rows]
         assert len(examples) == max(section.count("\n|") - 2, 0)

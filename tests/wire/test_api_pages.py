@@ -1,4 +1,4 @@
-"""The policies on the two APIs' pages do what the pages say."""
+"""The policies for the two APIs' own tools do what the manual says."""
 
 import re
 from pathlib import Path
@@ -8,11 +8,11 @@ import pytest
 from callmend.core.calls import Tool
 from tests.support.policy import judge, load
 
-DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
-    ("page", "tool", "arguments", "action"),
+    ("api", "tool", "arguments", "action"),
     [
         ("responses", "shell", {"commands": ["git status"]}, "allow"),
         ("responses", "shell", {"commands": ["ls", "git push"]}, "deny"),
@@ -23,6 +23,6 @@ DOCS = Path(__file__).parents[2] / "docs"
         ("messages", "browser", {"member": "navigate"}, "approve"),
     ],
 )
-def test_the_example_policy(tmp_path, page, tool, arguments, action):
-    [text] = re.findall(r"```yaml\n(.*?)```", (DOCS / f"{page}.md").read_text(encoding="utf-8"), re.DOTALL)
+def test_the_example_policy(tmp_path, api, tool, arguments, action):
+    text = re.search(rf"(?s)### Tool names on {api.title()}\n.*?```yaml\n(.*?)```", PAGE)[1]
     assert judge(load(tmp_path, text), Tool(tool, kind="builtin"), arguments).action == action

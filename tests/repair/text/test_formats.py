@@ -1,4 +1,4 @@
-"""Every example in docs/text-calls.md does what the page says, wherever it stands."""
+"""Every example of a text call in docs/repairs.md does what the page says, wherever it stands."""
 
 import pytest
 

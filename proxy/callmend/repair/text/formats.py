@@ -1,4 +1,4 @@
-"""How each family of models marks a call. To add a format, add a row here and one in docs/text-calls.md."""
+"""How each family of models marks a call. To add a format, add a row here and one in docs/repairs.md."""
 
 import re
 from dataclasses import dataclass
