@@ -25,7 +25,7 @@ def spelling(parameter):
     names = ", ".join(parameter.opts)
     if parameter.is_flag:
         return names
-    return f"{names} {parameter.metavar or 'VALUE'}"
+    return f"{names} {parameter.metavar}"
 
 
 def meaning(parameter):

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List the calls that wait for a person, and approve or deny them.")
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `callmend approvals list` shows it.")]
-Reason = Annotated[str, typer.Option(help="Why. The model is told the reason for a denial.")]
-Approver = Annotated[str | None, typer.Option(help="The name for the audit record.", show_default="your login")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. The model is told the reason for a denial.")]
+Approver = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The name for the audit record.", show_default="your login")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
 
 

@@ -20,15 +20,20 @@ def explain(
     tool: Annotated[str, typer.Argument(help="The tool's name, as the model wrote it.")],
     arguments: Annotated[str, typer.Argument(help="The arguments, as the model wrote them; - reads stdin.")] = "{}",
     policy: PolicyOption = None,
-    tools: Annotated[Path | None, typer.Option(help="A file with the request's tools, in any API's form.")] = None,
-    schema: Annotated[Path | None, typer.Option(help="A file with the JSON Schema of this one tool.")] = None,
+    tools: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file with the request's tools, in any API's form.")
+    ] = None,
+    schema: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file with the JSON Schema of this one tool.")
+    ] = None,
     caller: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="An attribute, such as user=u1. May be repeated.")
     ] = None,
     messages: Annotated[
-        Path | None, typer.Option(help="A file with the conversation so far: its messages, or a whole request.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A file with the conversation so far: its messages, or a whole request."),
     ] = None,
-    model: Annotated[str, typer.Option(help="The model's name, for rules that read it.")] = "",
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model's name, for rules that read it.")] = "",
     text: Annotated[bool, typer.Option("--text", help="The tool takes free text, not JSON.")] = False,
 ) -> None:
     """Show what becomes of one call, step by step. Nothing is executed."""

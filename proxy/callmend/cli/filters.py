@@ -19,17 +19,21 @@ SINCE_HELP = "An age such as 15m, 24h or 7d, or a time such as 2026-01-31T09:00.
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SHADOWS = ("deny", "approve", "reask", "any")
 
-Outcome = Annotated[str | None, typer.Option(help=f"One of: {', '.join(COLOURS)}.")]
-Tool = Annotated[str | None, typer.Option(help="Only calls to this tool.")]
-Model = Annotated[str | None, typer.Option(help="Only this model's calls.")]
-Caller = Annotated[str | None, typer.Option(help="Only this caller's calls.")]
-User = Annotated[str | None, typer.Option(help="Only this user's calls.")]
-Request = Annotated[str | None, typer.Option(help="Only this request's calls, re-asks included.")]
-Cause = Annotated[str | None, typer.Option(help="Only calls with this repair, or this reason for not passing.")]
-Approver = Annotated[str | None, typer.Option(help="Only calls that this approver answered.")]
-Shadow = Annotated[str | None, typer.Option(help=f"Only calls with this shadow verdict: {', '.join(_SHADOWS)}.")]
-Since = Annotated[str | None, typer.Option(help=SINCE_HELP)]
-Until = Annotated[str | None, typer.Option(help="Only calls before this age or time.")]
+Outcome = Annotated[str | None, typer.Option(metavar="WORD", help=f"One of: {', '.join(COLOURS)}.")]
+Tool = Annotated[str | None, typer.Option(metavar="NAME", help="Only calls to this tool.")]
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's calls.")]
+Caller = Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller's calls.")]
+User = Annotated[str | None, typer.Option(metavar="NAME", help="Only this user's calls.")]
+Request = Annotated[str | None, typer.Option(metavar="ID", help="Only this request's calls, re-asks included.")]
+Cause = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only calls with this repair, or this reason for not passing.")
+]
+Approver = Annotated[str | None, typer.Option(metavar="NAME", help="Only calls that this approver answered.")]
+Shadow = Annotated[
+    str | None, typer.Option(metavar="VERDICT", help=f"Only calls with this shadow verdict: {', '.join(_SHADOWS)}.")
+]
+Since = Annotated[str | None, typer.Option(metavar="WHEN", help=SINCE_HELP)]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Only calls before this age or time.")]
 
 
 def chosen(

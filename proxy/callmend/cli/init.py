@@ -20,17 +20,22 @@ def init(
     output: Annotated[Path, typer.Argument(help="The file to write, which must not exist; - prints.")] = Path(
         "policy.yaml"
     ),
-    tools: Annotated[Path | None, typer.Option(help="A file with a request's tools, in any API's form.")] = None,
-    mcp: Annotated[str | None, typer.Option(help="An MCP server: its command, in quotes, or its URL.")] = None,
+    tools: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file with a request's tools, in any API's form.")
+    ] = None,
+    mcp: Annotated[
+        str | None, typer.Option(metavar="SERVER", help="An MCP server: its command, in quotes, or its URL.")
+    ] = None,
     env: Annotated[
-        list[str] | None, typer.Option(metavar="VARIABLE", help="One that the server's command needs. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="VARIABLE", help="A variable that the server's command needs. May be repeated."),
     ] = None,
     header: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VARIABLE", help="One that the server's URL needs. May be repeated."),
+        typer.Option(metavar="NAME=VARIABLE", help="A header for the server's URL, from a variable. May be repeated."),
     ] = None,
     store: StoreOption = None,
-    since: Annotated[str | None, typer.Option(help=SINCE_HELP)] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=SINCE_HELP)] = None,
 ) -> None:
     """Draft a policy from a tools file or an MCP server or, with neither, from the audit record."""
     printing = str(output) == "-"

@@ -34,7 +34,13 @@ def log(
     limit: Annotated[
         int | None,
         typer.Option(
-            "--limit", "-n", min=0, max=10**9, help="How many calls to show.", show_default="all of a period, or 100"
+            "--limit",
+            "-n",
+            metavar="N",
+            min=0,
+            max=10**9,
+            help="How many calls to show.",
+            show_default="all of a period, or 100",
         ),
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing new calls.")] = False,

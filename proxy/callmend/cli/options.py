@@ -42,6 +42,7 @@ def policy_source(value: str) -> Path:
 StoreOption = Annotated[
     str | None,
     typer.Option(
+        metavar="STORE",
         envvar="CALLMEND_STORE",
         parser=text,
         help="A SQLite file or a redis:// URL.",

@@ -21,7 +21,9 @@ _MOST_KINDS = 20
 
 
 def replay(
-    policy: Annotated[Path, typer.Option(parser=policy_source, help=f"The new policy. {POLICY_HELP}")],
+    policy: Annotated[
+        Path, typer.Option(metavar="POLICY", parser=policy_source, help=f"The new policy. {POLICY_HELP}")
+    ],
     store: StoreOption = None,
     outcome: filters.Outcome = None,
     tool: filters.Tool = None,
@@ -30,7 +32,9 @@ def replay(
     user: filters.User = None,
     request: filters.Request = None,
     since: filters.Since = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="How many changes to list.")] = 100,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", metavar="N", min=0, max=10**9, help="How many changes to list.")
+    ] = 100,
     shadow: Annotated[bool, typer.Option("--shadow", help="Judge as `serve --shadow` would.")] = False,
     run_checks: Annotated[bool, typer.Option("--run-checks", help="Call the policy's `check` functions.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Every change, one JSON object a line.")] = False,

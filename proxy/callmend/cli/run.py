@@ -43,7 +43,7 @@ def run(
     config: ConfigOption = None,
     store: StoreOption = None,
     host: HostOption = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port.", show_default="a free one")] = 0,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port.", show_default="a free one")] = 0,
     workers: WorkersOption = 1,
     shadow: ShadowOption = False,
     log_format: LogFormatOption = "text",

@@ -10,27 +10,45 @@ from callmend.cli.options import PolicyOption, StoreOption, fail, path, text
 UpstreamOption = Annotated[
     str | None,
     typer.Option(
-        envvar="CALLMEND_UPSTREAM", parser=text, help="The model server's base URL.", show_default="each API's maker"
+        metavar="URL",
+        envvar="CALLMEND_UPSTREAM",
+        parser=text,
+        help="The model server's base URL.",
+        show_default="OpenAI, and Anthropic for its API",
     ),
 ]
 FallbackOption = Annotated[
     str | None,
     typer.Option(
-        envvar="CALLMEND_FALLBACK_MODEL", parser=text, help="A model to ask once, when the re-asks are spent."
+        metavar="MODEL",
+        envvar="CALLMEND_FALLBACK_MODEL",
+        parser=text,
+        help="A model to ask once, when the re-asks are spent.",
     ),
 ]
 ConfigOption = Annotated[
     Path | None,
-    typer.Option(envvar="CALLMEND_CONFIG", parser=path, help="A YAML file of upstreams, callers and limits."),
+    typer.Option(
+        metavar="FILE", envvar="CALLMEND_CONFIG", parser=path, help="A YAML file of upstreams, callers and limits."
+    ),
 ]
-HostOption = Annotated[str, typer.Option(envvar="CALLMEND_HOST", parser=text, help="The address to listen on.")]
-WorkersOption = Annotated[int, typer.Option(envvar="CALLMEND_WORKERS", min=1, help="How many processes serve.")]
+HostOption = Annotated[
+    str, typer.Option(metavar="ADDRESS", envvar="CALLMEND_HOST", parser=text, help="The address to listen on.")
+]
+WorkersOption = Annotated[
+    int, typer.Option(metavar="N", envvar="CALLMEND_WORKERS", min=1, help="How many processes serve.")
+]
 ShadowOption = Annotated[
     bool, typer.Option("--shadow", envvar="CALLMEND_SHADOW", help="Record the policy's verdicts; enforce none.")
 ]
 LogFormatOption = Annotated[
     Literal["text", "json"],
-    typer.Option(envvar="CALLMEND_LOG_FORMAT", case_sensitive=False, help="With json, one object a line."),
+    typer.Option(
+        metavar="FORMAT",
+        envvar="CALLMEND_LOG_FORMAT",
+        case_sensitive=False,
+        help="text, or json for one object a line.",
+    ),
 ]
 
 
@@ -41,7 +59,9 @@ def serve(
     config: ConfigOption = None,
     store: StoreOption = None,
     host: HostOption = "127.0.0.1",
-    port: Annotated[int, typer.Option(envvar="CALLMEND_PORT", min=0, max=65535, help="The port.")] = 8787,
+    port: Annotated[
+        int, typer.Option(metavar="N", envvar="CALLMEND_PORT", min=0, max=65535, help="The port. 0 takes a free one.")
+    ] = 8787,
     workers: WorkersOption = 1,
     shadow: ShadowOption = False,
     log_format: LogFormatOption = "text",

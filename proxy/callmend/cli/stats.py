@@ -20,7 +20,7 @@ _RESULTS = ("corrected", "failed", "text", "error")
 
 def stats(
     store: StoreOption = None,
-    since: Annotated[str, typer.Option(help=filters.SINCE_HELP)] = "24h",
+    since: Annotated[str, typer.Option(metavar="WHEN", help=filters.SINCE_HELP)] = "24h",
     until: filters.Until = None,
     outcome: filters.Outcome = None,
     tool: filters.Tool = None,
@@ -29,7 +29,7 @@ def stats(
     user: filters.User = None,
     cause: filters.Cause = None,
     shadow: filters.Shadow = None,
-    top: Annotated[int, typer.Option(min=1, help="How many rows each table shows.")] = 10,
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows each table shows.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="All the totals, as one JSON object.")] = False,
 ) -> None:
     """Show how many calls were valid, repaired, re-asked and rejected, by tool and by model."""
