@@ -6,7 +6,7 @@ from functools import cached_property
 
 from callmend.core.calls import Problem, Repair, Tool
 from callmend.jsontext import Json, JsonObject
-from callmend.repair import rules
+from callmend.repair import nulls, rules
 from callmend.repair.names import Spellings, fold, is_other_option, tool_names
 from callmend.repair.oddities import Tidier, conflict
 from callmend.repair.syntax import Survey, Unreadable, survey
@@ -81,7 +81,7 @@ class Checker:
         if nested:
             value = nested(value, changes, problems)
         if not node.accepts(value):
-            attempt = Walk().mend(value, node)
+            attempt = Walk(self._keeps_nulls).mend(value, node)
             if isinstance(attempt.value, dict):
                 value = attempt.value
                 changes += attempt.changes
@@ -215,6 +215,10 @@ class Checker:
         if self._shaping.nested:
             return frozenset()
         return frozenset(self.contract.declared) - self._shaping.injected - self._shaping.split.keys()
+
+    @cached_property
+    def _keeps_nulls(self) -> bool:
+        return nulls.clears_with_null(self._tool.description)
 
     @cached_property
     def _spellings(self) -> Spellings:

@@ -30,15 +30,15 @@ _NUMERIC_FORMATS = re.compile(r"u?int\d*|integer|long|number|decimal|double|floa
 
 # Signs that a string holds several values.
 _SEVERAL = re.compile(
-    r"""[,;|，、；｜﹐﹑､،؛፣፤၊·•\n\r\t]                  # a separator
-    | \A[\[{("<]                                       # a bracket, or markup
+    r"""[,;|，、；｜﹐﹑､،؛፣፤၊·•・\n\r\t]                # a separator
+    | \A(?:[\[{("'<] | (?:[-*]|\d\d?[.)])\s)           # a bracket, a quote, markup or a bullet
     | </\w
     | \s--?[^\W\d] | \s(?:&&?|[+/])\s                  # a command line, or a joining sign
     | \s(?:and|or|AND|OR|und|oder|et|ou|y|e|o|en|och|og|и|или|ve|dan|và|أو)\s | \sو | [和与與及或]
     """,
     re.VERBOSE,
 )
-_ADDRESS = re.compile(r"[./@]\w|\A\d+\Z")  # a word that is a path, an address or a number
+_ADDRESS = re.compile(r"[./@#]\w|\w[-_]\d|\A\d+\Z")  # a word that is a path, an address, an id or a number
 _NOTHING = ("", "null", "none", "nil", "n/a")
 
 

@@ -11,9 +11,11 @@ _DISPUTED = {'"': "'xU\n", "'": "/av01234567\n"}
 _MISREAD = re.compile(r"[\b\f]|\A[A-Za-z]:[\n\r\t]|\A[^ \n\r\t]*+[\n\r\t][^ ]*[^ \n]\Z")
 # Before decoding: an escape that was far more likely meant as a backslash and a letter.
 _UNLIKELY_ESCAPE = re.compile(
-    r"""\\(?<!\\\\)(?:[bf][A-Za-z]|r[a-z])                                # \begin, \frac, docs\readme
-    | (?:["'](?:[c-zC-PR-Z]:|\.\.?|\\\\[\w.-]++)|[ =][C-H]:)\\[nt][a-z0-9]  # C:\temp, ..\new, \\server\tmp
-    | ["'][\w-]++(?:\\[nt][a-z][\w-]*+)++\.\w{1,4}["']                    # src\test.py
+    r"""\\(?<!\\\\)(?:[bf][A-Za-z]|r[a-z])                          # \begin, \frac, docs\readme
+    | (?:["'][c-zC-PR-Z]|[ =][C-H]):\\(?:[nt][a-z0-9]|x\w|u00[2-7])  # C:\temp, and C:\x64 in Python or respelt
+    | ["'](?:\.\.?|~|%\w++%|\\\\[\w.-]++)\\[nt][a-z0-9]              # ..\new, %HOME%\temp, \\server\tmp
+    | ["'][A-Za-z]:(?:\\\\[\w.-]++)++\\[nt][a-z]{2}                  # C:\\Users\temp
+    | ["'][\w-]++(?:\\[nt][a-z][\w-]*+)++\.\w{1,4}["']               # src\test.py
     """,
     re.VERBOSE,
 )

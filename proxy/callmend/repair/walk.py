@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from callmend.core.calls import MAX_NESTING, Repair
 from callmend.jsontext import Json, JsonObject
-from callmend.repair import rules
+from callmend.repair import nulls, rules
 from callmend.repair.names import Spellings, is_other_option
 from callmend.repair.syntax import Unreadable
 from callmend.schema.problems import distance
@@ -25,12 +25,7 @@ _OPENER = re.compile(r"[\[{(]")
 _LIST_MAKERS = (rules.wrap_in_list, rules.comma_list)
 _ALWAYS_POSSIBLE = (rules.string_from_number, rules.wrap_in_list, rules.unwrap_list)
 _COMMAND_KEYS = {"command", "cmd", "argv", "args", "arguments", "entrypoint"}
-# In a condition null asks for the rows without a value, and in a change it clears one.
-_KEYS_WHERE_NULL_COUNTS = {"where", "filter", "filters", "condition", "conditions", "criteria", "match", "selector"}
-_KEYS_WHERE_NULL_COUNTS |= {"set", "patch", "update", "updates", "changes"}
-_SPECIAL_KEYS = _COMMAND_KEYS | _KEYS_WHERE_NULL_COUNTS
-_NULL = re.compile(r"\b(?:null|Null|NULL|None|nil)\b")
-_NULL_BY_DEFAULT = re.compile(r"default\w*\W+(?:\w+\W+){0,2}?(?:null|none|nil)\b", re.IGNORECASE)
+_SPECIAL_KEYS = _COMMAND_KEYS | nulls.KEYS_WHERE_NULL_COUNTS
 
 
 class Change(Struct, frozen=True, gc=False):
@@ -70,7 +65,8 @@ class Effort:
 class Walk:
     """For one call. Each value meets each node once, so nested unions cost no more than flat ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_nulls: bool = False) -> None:
+        self._keeps_nulls = keeps_nulls
         self._effort = Effort(MAX_TRIES)
         self._seen: dict[tuple[int | str, Node, bool], tuple[Json, Attempt]] = {}  # holds the value, so its id lasts
         self._open_choices = 0  # the unions and conditions above the value in hand
@@ -163,7 +159,7 @@ class Walk:
             if node.accepts(item):
                 continue
             inner = self.mend(item, node, depth + 1)
-            if not inner.changes and _means_absent(key, item, shape):
+            if not (inner.changes or self._keeps_nulls) and nulls.means_absent(key, item, shape):
                 del members[key]
                 inner = Attempt(None, [Change("null_for_optional", (), item, None)])
             elif key.lower() in _SPECIAL_KEYS and (_is_command_line(key, item, inner) or _loses_null(key, inner)):
@@ -212,7 +208,7 @@ def _is_command_line(key: str, value: Json, attempt: Attempt) -> bool:
 
 
 def _loses_null(key: str, attempt: Attempt) -> bool:
-    if key.lower() not in _KEYS_WHERE_NULL_COUNTS:
+    if key.lower() not in nulls.KEYS_WHERE_NULL_COUNTS:
         return False
     return any(change.rule == "null_for_optional" for change in attempt.changes)
 
@@ -222,14 +218,15 @@ def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
     if attempts and isinstance(value, dict | list):
         first = attempts[0][1]
         if all(shape.admits(value) and same(attempt.value, first.value) for shape, attempt in attempts):
-            return Attempt(
-                first.value, first.changes, ambiguous
-            )  # no choice to make; the whole is validated in the end
+            # There is no choice to make, and the whole is validated in the end.
+            return Attempt(first.value, first.changes, ambiguous)
     if ambiguous:
         return Attempt(value, [], ambiguous=True)
     valid = [attempt for shape, attempt in attempts if attempt.changes and shape.accepts(attempt.value)]
     if valid:
-        return valid[0] if all(same(other.value, valid[0].value) for other in valid) else Attempt(value, [], True)
+        if all(same(other.value, valid[0].value) for other in valid):
+            return valid[0]
+        return Attempt(value, [], ambiguous=True)
     # Nothing fits. What could be repaired stays so, and the problems then name only what the model has to change.
     partial = {shape: attempt for shape, attempt in attempts if _is_progress(shape, attempt)}
     if not partial or (len(partial) > 1 and not isinstance(value, dict | list)):
@@ -240,26 +237,6 @@ def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
 def _is_progress(shape: Shape, attempt: Attempt) -> bool:
     wrapped = any(change.rule == "wrap_in_list" and not change.path for change in attempt.changes[:1])
     return shape.admits(attempt.value) and not wrapped
-
-
-def _means_absent(key: str, value: Json, shape: Shape) -> bool:
-    if key not in shape.declared or key in shape.required:
-        return False
-    is_null = value is None or (value in rules.NULL_WORDS and "string" not in shape.member(key).types)
-    return is_null and not _null_has_meaning(key, shape)
-
-
-@lru_cache(256)
-def _null_has_meaning(key: str, shape: Shape) -> bool:
-    """Whether the schema speaks of null for this key, by its type or in its description, though it refuses it."""
-    parts = [inner for part in shape.parts for inner in part.member(key)]
-    parts += [part for member in shape.member(key).shapes for part in member.parts]
-    if any("null" in part.keywords.get("type", ()) for part in parts):
-        return True
-    if any(part.notes.get("default", "") is None for part in parts):
-        return False
-    descriptions = [str(part.notes.get("description", "")) for part in parts]
-    return any(_NULL.search(_NULL_BY_DEFAULT.sub("", description)) for description in descriptions)
 
 
 def _keys(value: JsonObject, shape: Shape, changes: list[Change]) -> JsonObject:

@@ -45,10 +45,11 @@ class _Salvage:
     def __init__(self, root: JsonObject) -> None:
         self._root = root
         self._places: dict[str, JsonObject] = {}
+        self._bases: dict[str, str] = {}  # for each place, the one that `#` means there
         self._loosened: set[str] = set()  # pointers of subschemas that take more than was meant, or hold one that does
 
     def run(self) -> None:
-        self._visit(self._root, "")
+        self._visit(self._root, "", "")
         references = self._resolve_all()
         while spread := [source for source, target in references.items() if target in self._loosened]:
             for source in spread:
@@ -57,14 +58,17 @@ class _Salvage:
         for pointer in self._loosened & self._places.keys():
             self._loosen_opposites(self._places[pointer], pointer)
 
-    def _visit(self, schema: JsonObject, pointer: str) -> None:
+    def _visit(self, schema: JsonObject, pointer: str, base: str) -> None:
+        if _OTHER_DOCUMENT.search(str(schema.get("$id", "")).partition("#")[0]):
+            base = pointer
         self._places[pointer] = schema
+        self._bases[pointer] = base
         for keyword in schema.keys() & _IDENTIFIERS:
             del schema[keyword]
         if not all([_read_type(schema), _read_subschemas(schema), _read_patterns(schema), _read_the_rest(schema)]):
             self._loosen(pointer)
         for step, inner in dialect.subschemas(schema):
-            self._visit(inner, pointer + step)
+            self._visit(inner, pointer + step, base)
 
     def _resolve_all(self) -> dict[str, str]:
         """Where each reference leads. One that dangles is led to the only definition of its name, or dropped."""
@@ -78,8 +82,8 @@ class _Salvage:
                 continue
             reference = unquote(schema.pop("$ref"))
             targets = definitions.get(reference.rpartition("/")[2], [])
-            if reference[1:] in self._places:
-                targets = [reference[1:]]
+            if (target := self._bases[pointer] + reference[1:]) in self._places:
+                targets = [target]
             if _OTHER_DOCUMENT.search(reference.partition("#")[0]):
                 schema["not"] = {}  # it is no fault, and says things that cannot be checked: no value passes here
             elif len(targets) == 1:

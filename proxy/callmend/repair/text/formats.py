@@ -18,7 +18,7 @@ _MINIMAX = r"\]<\]minimax\[>\[\s{0,4}"  # stands before every tag of MiniMax M3
 _BREAK = r"\s{0,4}"
 _CHANNEL = rf"(?:{_BREAK}<\|channel\|>\w{{1,16}})?"
 _ADDRESS = r"(?:<\|start\|>assistant )?to="  # of a message of Muse; at the start of a reply, the rest is in the prompt
-_HEADER = rf"(?:<\|start\|>assistant{_CHANNEL}|<\|channel\|>\w{{1,16}})\s{{1,4}}to={NAME}"
+_HEADER = rf"(?:<\|start\|>{_BREAK}assistant{_CHANNEL}|<\|channel\|>\w{{1,16}})\s{{1,4}}to={NAME}"
 # Harmony's header at the start of a reply, when its first tokens were in the prompt or have been stripped.
 _BARE_HEADER = rf"(?:(?:assistant)?commentary )?to=functions\.{NAME}"
 
@@ -36,6 +36,7 @@ class Format:
     always_closed: bool = True  # whatever precedes the closing marker is part of the call
     is_header: bool = False  # the name in `opens` is only an address, and a whole call comes next
     framed: bool = False  # each value between tags stands on lines of its own
+    has_attributes: bool = False  # the arguments follow the name as key="value", up to a square bracket
 
 
 def _tag(name: str, always_closed: bool = True) -> Format:
@@ -116,7 +117,8 @@ FORMATS = {
         rf"(?:<\|message_model\|>{NAME}?)?<\|content_invoke_tool_json\|>", always_closed=False, is_header=True
     ),
     "gigachat": Format(r"<\|function_call\|>|function call<\|role_sep\|>|function call(?=\{\")", always_closed=False),
-    "bracket": Format(r"\[Calling tool: (?=[\w.\-]{1,128}\()", always_closed=False),
+    "bracket": Format(r"\[Calling tool(?:: |=)(?=[\w.\-]{1,128}\()", always_closed=False),
+    "bracket_pairs": Format(rf"\[Calling tool={_QUOTED}", always_closed=False, has_attributes=True),
     "apertus": Format(r"<\|tools_prefix\|>", r"<\|tools_suffix\|>"),
 }
 
@@ -128,7 +130,7 @@ _MARKER_START = re.compile(MARKER_START)
 OPENS = Token(*(f"(?P<{name}>{row.opens})" for name, row in FORMATS.items()))
 CLOSES = Token(*(row.closes for row in FORMATS.values() if row.closes not in ("", "```")))
 # A closing tag that no family has, and that a model adds after a complete call.
-INVENTED_CLOSER = Token(r"</\w{0,16}(?:function|tool|call|invo)\w{0,24}>")
+INVENTED_CLOSER = Token(r"</\w{0,16}(?:function|tool|call|invo)\w{0,24}>", r"</\w{1,32}>(?=\s{0,4}</tool_call>)")
 LABEL = Token(*(row.label for row in FORMATS.values() if row.label), NAME)
 
 ARGUMENTS = Token(r"\[ARGS\]")  # Mistral's, when a server has taken only the [TOOL_CALLS] before the name
@@ -136,14 +138,15 @@ BARE_LABEL = Token("call:")  # Gemma's, when a server has taken its outer tokens
 
 # Tokens of a chat template. They go with the call that they stand beside, but do not mark one.
 STRAY = Token(
-    r"<\|(?:im_start|start)\|>(?:assistant)?",
+    rf"<\|(?:im_start|start)\|>(?:{_BREAK}assistant)?",
     r"<\|(?:im_end|eot_id|eom_id|eot|eom|end|endoftext|end_of_text|return|observation)\|>",
     r"<\|start_header_id\|>assistant<\|end_header_id\|>|<\|(?:assistant_end|END_OF_TURN_TOKEN)\|>|<SPECIAL_12>",
     rf"<\|channel\|>final{_BREAK}<\|message\|>|<channel\|>",
     r"<\|(?:end_message|content_model_end_sampling|end_of_msg|message_sep|ifm\|im_end)\|>",
     _kimi("close", "(?:response|message)"),
     _deepseek("end of sentence"),
-    r"</s>|<end_of_turn>|<turn\|>|<start_function_response>|<\|tool_response>",
+    f"(?:function)?{_deepseek('tool sep')}(?=<)",  # Step 3 puts it before a call's own tags
+    r"\[e~\[|</s>|<end_of_turn>|<turn\|>|<start_function_response>|<\|tool_response>",
     rf"tool_code(?={_GAP}print\()",  # Gemini's fence, without its backticks
 )
 
@@ -226,6 +229,8 @@ PARAMETERS = {
     ),
 }
 PARAMETER = Token(*(f"(?P<{name}>{row.opens})" for name, row in PARAMETERS.items()))
+# A value of one line whose opening tag is missing. After another value, it could be a part of that one.
+UNOPENED_PARAMETER = Token(rf"{_PAIR_KEY}{_GAP}([^<\s][^<\n]{{0,500}})</{_pair_tag('arg_value')}")
 PARAMETER_END = Token(*(row.closes for row in PARAMETERS.values()))
 STRING_TYPES = ("true", "string", "str")  # what a tag says of a value that is text
 

@@ -8,7 +8,7 @@ from callmend.core.calls import Call, Problem, Repair
 from callmend.repair.rules import decode
 from callmend.repair.text import formats, lookalikes
 from callmend.repair.text.cursor import Cursor, Reading, Token
-from callmend.repair.text.notations import BLANK, Broken, enclosed, free_text, from_braces
+from callmend.repair.text.notations import BLANK, Broken, attributes, enclosed, free_text, from_braces
 from callmend.repair.text.python import from_python
 from callmend.repair.text.tags import TaggedArguments
 from callmend.repair.toolbox import Toolbox
@@ -25,7 +25,9 @@ _SCALAR = Token(r'"((?:[^"\\\n]|\\.){0,200})"', r"'([^'\n]{0,200})'", r"\d{1,20}
 _NULL = Token("null|None")
 _CLOSE_PARENTHESIS = Token(r"\s{0,16}\)")
 _PROSE_IN_PARENTHESES = Token(r"\(\s{0,16}[^\W\d]\w{0,128}(?:[,)]| [^\s=])")
-_TAGGED_ARGUMENTS = Token(formats.PARAMETER.source, formats.ELEMENT.source, formats.CLOSES.source)
+_TAGGED_ARGUMENTS = Token(
+    formats.PARAMETER.source, formats.UNOPENED_PARAMETER.source, formats.ELEMENT.source, formats.CLOSES.source
+)
 _NAME_CHARACTER = re.compile(r"[\w.\-]")
 
 
@@ -209,15 +211,12 @@ class Items:
     def read_arguments(self) -> Reading[None]:
         """Reads what follows a tool's name."""
         cursor = self._cursor
-        if (yield from cursor.peek()) == "(":
-            if not self.format and (yield from cursor.sees(_PROSE_IN_PARENTHESES)):
-                raise NotACall
+        if self.format and self.format.has_attributes:
             self.begun = True
-            text = yield from enclosed(cursor)
-            try:
-                self.add(from_python(text, self._toolbox.checker(self.name)))
-            except Broken as broken:
-                self.add(text, broken.problem)
+            self.add((yield from attributes(cursor)))
+            return
+        if (yield from cursor.peek()) == "(":
+            yield from self._python_arguments()
             return
         if (yield from cursor.take(formats.ARGUMENTS)):
             self._has_token = True
@@ -240,6 +239,16 @@ class Items:
             self.add((yield from tagged.read()))
         else:
             raise Broken
+
+    def _python_arguments(self) -> Reading[None]:
+        if not self.format and (yield from self._cursor.sees(_PROSE_IN_PARENTHESES)):
+            raise NotACall
+        self.begun = True
+        text = yield from enclosed(self._cursor)
+        try:
+            self.add(from_python(text, self._toolbox.checker(self.name)))
+        except Broken as broken:
+            self.add(text, broken.problem)
 
     def _set_name(self, name: str) -> None:
         self.name = name

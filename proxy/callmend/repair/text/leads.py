@@ -6,6 +6,7 @@ import re
 _COLON = re.compile("[:：﹕︓꞉∶˸ː⁚՝։፥፦៖᠄܃-܉꛴\u0903]")
 _FULL_STOP = re.compile("[.!?…。！？｡।॥۔؟።។။]")
 _POINTER = re.compile("[→↓⬇👇]")
+_QUESTION_MARK = re.compile("[?？؟]")
 _MARKS = re.compile(r"[\W_ː]*")
 _SENTENCE_END = re.compile(r"[.!?。！？\n>]")
 _LONGEST_SENTENCE = 400
@@ -17,7 +18,14 @@ _EXAMPLE = re.compile(
     re.IGNORECASE,
 )
 _INTENT = re.compile(r"\b(?:let me|let['’]s|I['’]ll|I (?:will|need|am)|I['’]m|now)\b|我来|让我|我将", re.IGNORECASE)
-_HEDGE = re.compile(r"\b(?:example|would|could|won['’]t|will not|like (?:this|so)|as follows|below)\b", re.IGNORECASE)
+# Words that only raise a doubt, so a wrong one costs no more than a question.
+_HEDGE = re.compile(
+    r"""\b(?:example|would|could|won['’]t|will\ not|like\ (?:this|so)|as\ follows|below)\b
+    | beispiel | e[xj]empl[eo] | esempio | voorbeeld | exempel | przykład | örne[kğ] | contoh | \bпример | приклад
+    | مثال | उदाहरण | 例 | 예시 | 예를 | 如下 | (?:次|以下)の(?:よう|通り) | 다음과\ 같 | [是为為は]\Z
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def announces_example(lead: str) -> bool:
@@ -27,12 +35,15 @@ def announces_example(lead: str) -> bool:
 
 
 def presents(lead: str) -> bool:
-    """Whether `lead` leads up to what follows, as a colon or a heading does, and a finished sentence does not."""
-    if not lead.strip():
+    """Whether `lead` leads up to what follows, as a colon, a heading or a question does, and a statement does not."""
+    lines = [line for line in lead.splitlines() if line.strip()]
+    if not lines:
         return False
     marks = _closing_marks(lead)
-    if _COLON.search(marks) or _POINTER.search(marks):
+    if _COLON.search(marks) or _POINTER.search(marks) or _QUESTION_MARK.search(marks):
         return True
+    if len(lines) > 1 and _COLON.search(_closing_marks(lines[-2])):
+        return True  # one line, such as a remark in brackets, stands between the colon and the call
     if marks and not _FULL_STOP.search(marks):
         return True
     sentence = _last_sentence(lead.removesuffix(marks))

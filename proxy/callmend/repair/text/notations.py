@@ -16,6 +16,7 @@ _QUOTE_TOKEN = "|".join(map(re.escape, formats.QUOTE_TOKENS))
 _OPAQUE = Token("\"\"\"|'''|[\"']", _QUOTE_TOKEN, r"#|//|/\*")
 _ENDS = {"#": "\n", "//": "\n", "/*": "*/", "<![CDATA[": "]]>"}  # a string ends as it began
 _ESCAPE = Token(r"\\[\s\S]?")
+_ATTRIBUTE = Token(r'\s{1,16}([\w.\-]{1,128})=(?=")')
 _DOUBLE_QUOTED = r'"(?:[^"\\]++|\\.)++"'
 _SINGLE_QUOTED = r"'(?:[^'\\]++|\\.)++'"
 # Whole strings are passed over here only for speed.
@@ -85,6 +86,24 @@ def from_braces(text: str) -> str:
     if not any(quote in text for quote in formats.QUOTE_TOKENS):
         return text
     return _GEMMA_PART.sub(lambda part: quoted(part[2]) if part[1] else part[0], text)
+
+
+def attributes(cursor: Cursor) -> Reading[str]:
+    """Reads ` a="1" b="x"]` as `{"a": "1", "b": "x"}`."""
+    members = []
+    while key := (yield from cursor.take(_ATTRIBUTE)):
+        value = yield from enclosed(cursor)
+        members.append((key[1], value))
+    if (yield from cursor.skip(BLANK)) != "]":
+        raise Broken
+    cursor.advance()
+    return json_object(members)
+
+
+def json_object(members: list[tuple[str, str]]) -> str:
+    """Each member is a key, and its value as JSON."""
+    pairs = [f"{quoted(key)}: {value}" for key, value in members]
+    return f"{{{', '.join(pairs)}}}"
 
 
 def free_text(arguments: str) -> str | None:

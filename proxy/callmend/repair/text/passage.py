@@ -121,7 +121,7 @@ class Passage:
                 raise Broken
             yield from cursor.take(self._closer)
             items.format = None
-        elif items.found and not items.expecting and (yield from cursor.take(formats.INVENTED_CLOSER)):
+        elif (yield from self._take_invented_closer()):
             pass
         elif (self._bare or items.expecting or items.fenced) and (yield from cursor.take(formats.FENCE)):
             items.fenced = not items.fenced
@@ -130,6 +130,12 @@ class Passage:
                 raise Broken(CUT_OFF)
             return False
         return True
+
+    def _take_invented_closer(self) -> Reading[bool]:
+        """A value's closing tag is none: it shows that the call was ended early, by markup inside that value."""
+        if not self.items.found or self.items.expecting or (yield from self._cursor.sees(formats.PARAMETER_END)):
+            return False
+        return bool((yield from self._cursor.take(formats.INVENTED_CLOSER)))
 
     def _aside(self, spoken: bool) -> Reading[None]:
         self.has_aside = True

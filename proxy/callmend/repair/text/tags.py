@@ -9,14 +9,16 @@ from callmend.repair.arguments import Checker
 from callmend.repair.syntax import Unreadable, read_json
 from callmend.repair.text import formats
 from callmend.repair.text.cursor import Cursor, Reading, Token
-from callmend.repair.text.notations import BLANK, CUT_OFF, TOO_DEEP, Broken, pass_over, quoted
+from callmend.repair.text.notations import BLANK, CUT_OFF, TOO_DEEP, Broken, json_object, pass_over, quoted
+from callmend.repair.text.slips import has_slipped_tag
 from callmend.schema.values import Path
 
-_UNPAIRED = Problem("malformed_call", "", "one opening and one closing tag for each argument", "a closing tag too many")
+_UNPAIRED = Problem("malformed_call", "", "one opening and one closing tag for each argument", "a tag without its pair")
 
 _UP_TO_TAG = re.compile(r"(?:[^<]++|<(?=/?[a-z0-9]{1,4}[ >]))+")  # short tags, as in HTML, are no family's
 _UP_TO_BRACKET = re.compile(r"[^\]]+")
 _AFTER_VALUE = Token(rf"\s{{0,64}}(?:{formats.PARAMETER.source}|{formats.CLOSES.source})")
+_CALL_END = Token(r"(?:</function>(?:\s{0,4}</tool_call>)?|</tool_call>)\s{0,4}(?:\Z|<tool_call>|<function=)")
 _CDATA = Token(r"\s{0,16}<!\[CDATA\[")
 _MENTION_END = Token(r"[\"'`]| \w")
 _ONE_LINE = re.compile(r"(?:\r?\n)?[^\n<]*[^\s<](?P<line_end>\r?\n)?")
@@ -39,23 +41,28 @@ class TaggedArguments:
         members = (yield from self._elements(())) or (yield from self._parameters())
         if not (yield from self._cursor.sees(formats.CLOSES)):
             raise Broken
-        return _object(members)
+        return json_object(members)
 
     def _parameters(self) -> Reading[list[tuple[str, str]]]:
         cursor = self._cursor
         members = []
+        while tag := (yield from cursor.take(formats.UNOPENED_PARAMETER)):
+            key = tag[1].strip()
+            self._given.add(key)
+            members.append((key, self._typed(tag[2], (key,))))
+            yield from cursor.skip(BLANK)
         while tag := (yield from cursor.take(formats.PARAMETER)):
             style = formats.PARAMETERS[str(tag.lastgroup)]
             _, key, *stated_type = map(str.strip, formats.captured(tag))
             if "<" in key and key not in self._declared:
                 raise Broken
             self._given.add(key)
-            text = yield from self._value(style)
+            text = yield from self._value(style, key)
             members.append((key, self._typed(text, (key,), "".join(stated_type))))
             yield from cursor.skip(BLANK)
         return members
 
-    def _value(self, style: formats.Parameter) -> Reading[str]:
+    def _value(self, style: formats.Parameter, key: str) -> Reading[str]:
         cursor = self._cursor
         if style.cdata and (yield from cursor.take(_CDATA)):
             start = cursor.position
@@ -66,15 +73,17 @@ class TaggedArguments:
                 raise Broken
             return text
         text = (yield from self._unclosed_line(style)) or (yield from self._up_to_closer(style))
+        if "<" in text and has_slipped_tag(text, key, [name for name in self._declared if name not in self._given]):
+            raise Broken(_UNPAIRED)
         if style.framed or self._framed:
             newline = "\r\n" if text.startswith("\r\n") else "\n"
             return text.removeprefix(newline).removesuffix(newline)
         return text
 
     def _unclosed_line(self, style: formats.Parameter) -> Reading[str | None]:
-        """A value of one line that lacks its closing tag, where another of the tool's arguments opens next.
+        """A value of one line that lacks its closing tag, where another argument opens next or the call ends.
 
-        If that opening tag was part of the value after all, a closing tag is left over, and the call is refused.
+        If that next tag was part of the value after all, a closing tag is left over, and the call is refused.
         """
         if not style.may_be_unclosed:
             return None
@@ -82,7 +91,8 @@ class TaggedArguments:
         start = cursor.position
         yield from cursor.skip(_UP_TO_TAG)
         following = yield from cursor.sees(style.opener)
-        if following and following[1] in self._declared and following[1] not in self._given:
+        is_argument = following and following[1] in self._declared and following[1] not in self._given
+        if is_argument or (yield from cursor.sees(_CALL_END)):
             line = _ONE_LINE.fullmatch(cursor.since(start))
             if line and not style.framed:
                 return line[0].rstrip("\r\n")
@@ -159,7 +169,7 @@ class TaggedArguments:
             return quoted(text)
         if "array" in types and all(self._is_item(key, path) for key, _ in members):
             return f"[{', '.join(value for _, value in members)}]"
-        return _object(members)
+        return json_object(members)
 
     def _is_item(self, key: str, path: Path) -> bool:
         return key == "item" and bool(path) and "array" in self._types(path)
@@ -181,11 +191,6 @@ class TaggedArguments:
         if not values or isinstance(values[0], str) or _LOSES_DIGITS.fullmatch(bare):
             return quoted(text)
         return bare if self._checker.fits(path, values[0]) else quoted(text)
-
-
-def _object(members: list[tuple[str, str]]) -> str:
-    pairs = [f"{quoted(key)}: {value}" for key, value in members]
-    return f"{{{', '.join(pairs)}}}"
 
 
 def _strict_json(text: str) -> list[Json]:
