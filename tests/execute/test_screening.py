@@ -37,11 +37,24 @@ def screened(request):
         ("ssn", "The SSN is 1.", HIDDEN),
         ("ssn", {"result": [{"ssn": 1}], "_text": "It is 1."}, {"result": [{"ssn": HIDDEN}], "_text": HIDDEN}),
         ("ssn", 5, 5),
+        ("user.ssn", {"data": {"users": [{"SSN": 1, "id": 2}]}}, {"data": {"users": [{"SSN": HIDDEN, "id": 2}]}}),
+        ("ssn", {"content": [{"text": '{"ssn": 1}'}]}, {"content": [{"text": '{"ssn":"[masked]"}'}]}),
+        ("billing.city", {"billing": None, "shop": {"city": "Rome"}}, {"billing": None, "shop": {"city": "Rome"}}),
     ],
     ids=str,
 )
 def test_masks(screened, path, value, shown):
     assert screened(value, mask=[path]) == {"ok": True, "data": shown}
+
+
+def test_a_mask_that_matches_nothing_is_logged_once(screened, caplog, request):
+    misspelt = f"rows[].{request.node.callspec.id}_sn"
+    screened({"rows": []}, mask=[misspelt])
+    assert not caplog.messages
+    for _ in range(2):
+        screened({"rows": [{"ssn": 1}]}, mask=[misspelt])
+    [message] = caplog.messages
+    assert f'"{misspelt}" matched nothing' in message
 
 
 def test_a_check_sees_the_whole_result_and_its_answer_is_masked(screened):

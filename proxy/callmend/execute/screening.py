@@ -8,7 +8,7 @@ from callmend.core.calls import TEXT_BESIDE, Caller, Result, ResultRules, ToolEr
 from callmend.execute.results import MAX_MESSAGE, log, returned
 from callmend.jsontext import Json
 from callmend.policy.judging.checks import within
-from callmend.policy.paths import masked_at, parse
+from callmend.policy.paths import masked_anywhere, masked_at, parse
 from callmend.policy.references import accepts
 from callmend.policy.tenants import Identity
 
@@ -44,20 +44,29 @@ async def screened(
         result = returned(name, result.data if answer is None or answer is True else answer, write=write)
         if not result.ok:
             return result
-    return Result(_masked(result.data, rules.mask))
+    return Result(_masked(name, result.data, rules.mask))
 
 
-def _masked(data: Json, paths: tuple[str, ...]) -> Json:
+def _masked(name: str, data: Json, paths: tuple[str, ...]) -> Json:
     # An MCP server wraps what is not an object, and the policy's author may not know.
     is_wrapped = isinstance(data, dict) and data.keys() - {TEXT_BESIDE} == {"result"}
     for path in map(parse, paths):
+        taken: list[Json] = []
         if is_wrapped and path.head != "result":
-            data = data | {"result": masked_at(data["result"], path.steps, MASK, [])}
+            data = data | {"result": masked_at(data["result"], path.steps, MASK, taken)}
         else:
-            data = masked_at(data, path.steps, MASK, [])
+            data = masked_at(data, path.steps, MASK, taken)
+        if not taken:
+            data = masked_anywhere(data, path.name, MASK)
+            _report_once(name, str(path))
     if paths and isinstance(data, dict) and TEXT_BESIDE in data:
         data = data | {TEXT_BESIDE: MASK}  # an MCP server's prose beside its result may repeat any value
     return data
+
+
+@functools.lru_cache(maxsize=1024)
+def _report_once(name: str, path: str) -> None:
+    log.warning('The mask "%s" matched nothing in a result of %s, so its last key is masked at any depth', path, name)
 
 
 def _withheld(name: str, why: str, write: bool) -> Result:

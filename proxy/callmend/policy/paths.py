@@ -139,10 +139,12 @@ def without(arguments: JsonObject, names: Collection[str]) -> JsonObject:
 def masked_at(value: Json, steps: tuple[Step, ...], mask: str, taken: list[Json]) -> Json:
     """A copy of `value` with `mask` at the end of `steps`, however the keys are spelt. `taken` gets what stood there.
 
-    What may hold the value in another shape than the path expects is masked whole.
+    What may hold the value in another shape than the path expects is masked whole. `taken` gets None there,
+    and where the path ends early at null or an empty list. So it stays empty only if the path does not fit `value`.
     """
-    if value is None:
-        return None
+    if value is None or (steps and value == []):
+        taken.append(None)
+        return value
     if steps and isinstance(value, list):
         rest = steps[1:] if steps[0] is EACH else steps
         return [masked_at(item, rest, mask, taken) for item in value]
@@ -155,11 +157,26 @@ def masked_at(value: Json, steps: tuple[Step, ...], mask: str, taken: list[Json]
         return copy
     if steps and isinstance(value, str) and (inner := _decoded(value)) is not None:
         return dumps(masked_at(inner, steps, mask, taken)).decode()
-    if not steps:
-        taken.append(value)
-    elif not isinstance(value, str | dict):
+    if steps and not isinstance(value, str | dict):
         return value
+    taken.append(None if steps else value)
     return mask
+
+
+def masked_anywhere(value: Json, name: str, mask: str) -> Json:
+    """A copy of `value` with `mask` under each key that is spelt like `name`, at any depth."""
+    if isinstance(value, dict):
+        return {
+            key: mask if item is not None and fold(key) == fold(name) else masked_anywhere(item, name, mask)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [masked_anywhere(item, name, mask) for item in value]
+    if isinstance(value, str) and (inner := _decoded(value)) is not None:
+        masked = masked_anywhere(inner, name, mask)
+        if masked != inner:
+            return dumps(masked).decode()
+    return value
 
 
 def copied(value: Json) -> Json:
