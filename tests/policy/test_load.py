@@ -268,3 +268,11 @@ def test_the_fingerprint_follows_a_file_however_it_is_named(tmp_path, entry, nam
     before = fingerprint(policy)
     (tmp_path / named).write_text("2")
     assert fingerprint(policy) != before
+
+
+@pytest.mark.parametrize("limit", ["{rate: often}", "{per: user}"])
+def test_a_mistake_in_a_required_key_is_reported_with_the_others(tmp_path, limit):
+    with pytest.raises(PolicyError) as raised:
+        load(tmp_path, f"tools:\n  a: {{limit: {limit}}}\n  b: {{args: {{n: {{maximun: 1}}}}}}")
+    assert "rate" in str(raised.value)
+    assert 'did you mean "maximum"' in str(raised.value)

@@ -205,3 +205,33 @@ def test_with_no_known_schema_it_is_logged_once(tmp_path, caplog):
     assert caplog.messages == [
         'policy.yaml:2: the tool "t" has no argument "files[].pth"; did you mean "files[].path"?'
     ]
+
+
+def test_a_globs_boundary_on_a_name_that_stands_deeper_is_logged(tmp_path, caplog):
+    Rulebook(load(tmp_path, "tools: {'*': {only: {path: {within: [/srv], base: /srv}}}}"), [WRITE])
+    [message] = caplog.messages
+    assert 'did you mean "files[].path"?' in message
+
+
+def test_a_misspelt_nested_key_in_a_rule_is_reported(tmp_path, caplog):
+    schema = takes(order=takes(total="number"))
+    rules = "rules: [{when: has(args.order.totl) && args.order.totl > 5, action: deny}]"
+    with pytest.raises(PolicyError, match=r'did you mean "order\.total"'):
+        load(tmp_path, f"tools: {{t: {{{rules}, schema: {json.dumps(schema)}}}}}")
+    Rulebook(load(tmp_path, f"tools: {{t: {{{rules}}}}}"), [Tool("t", schema)])
+    [message] = caplog.messages
+    assert 'did you mean "order.total"?' in message
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ("only: {files.*.path: {within: [/srv]}}", "takes no wildcard"),
+        ("only: {path: {within: [/srv], except: ['/srv/{caller.tenant}']}}", "write ${caller.tenant}"),
+        ("only: {path: {within: [/srv/$caller.tenant]}}", "write ${caller.tenant}"),
+    ],
+)
+def test_what_would_be_taken_as_it_stands_does_not_load(tmp_path, entry, said):
+    with pytest.raises(PolicyError) as raised:
+        load(tmp_path, f"tools: {{t: {{{entry}}}}}")
+    assert said in str(raised.value)

@@ -40,6 +40,12 @@ class Clause:
             if len(expression.argument) > 1:
                 yield ".".join(expression.argument), place
 
+    def nested_reads(self) -> Iterator[tuple[str, "Place"]]:
+        """Each path below the top level that a rule reads, such as `order.total`, and where."""
+        for index, rule in enumerate(self.entry.rules):
+            for keys in sorted(rule.when.nested_reads):
+                yield ".".join(keys), ("rules", index, "when")
+
     def reads(self) -> set[str]:
         """The arguments that the entry's expressions read."""
         return {name for expression, _ in self._expressions() for name in expression.reads}

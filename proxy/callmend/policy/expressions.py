@@ -46,6 +46,7 @@ class Expression:
         # Whether it uses `args` in any other way too, as in `size(args)` or `args[name]`.
         self.reads_all = sum(_is_variable(node, "args") for node in nodes) > len(in_args)
         self.argument = _argument(tree)  # where the whole expression is one argument, such as `args.order.total`
+        self.nested_reads = _nested_reads(lookups)
         self.numbers = _compared_with("number", nodes)
         self.flags = _compared_with("bool", nodes)
         self._inner_keys = {
@@ -98,6 +99,13 @@ class _Lookup(NamedTuple):
     holder: Node
     key: str
     tests_presence: bool
+
+
+def _nested_reads(lookups: list[_Lookup]) -> frozenset[Keys]:
+    """The longest paths of plain keys, as in `args.order.total` or `has(args.order.total)`."""
+    paths = {(*holder, lookup.key) for lookup in lookups if (holder := _argument(lookup.holder))}
+    plain = {path for path in paths if all(key.isidentifier() for key in path)}
+    return frozenset(plain - {path[:-1] for path in plain})
 
 
 def _lookup(node: Node) -> _Lookup | None:

@@ -10,8 +10,9 @@ from callmend.policy.paths import copied
 ATTRIBUTE = r"caller(?:\.[\w-]+)+"
 
 _PLACEHOLDER = re.compile(rf"\$\{{({ATTRIBUTE})\}}")
-# Separators, wildcards, and what a client may decode, expand or trim.
-_UNSAFE_IN_A_PATH = re.compile(r"""[/\\:*?\[\]{}%$~"'\x00-\x1f\x7f]|\.\.|\.$|^\s|\s$""")
+_MISWRITTEN = re.compile(rf"[${{] ?({ATTRIBUTE})")
+# Separators, wildcards, the `!` that turns an exception round, and what a client may decode, expand or trim.
+_UNSAFE_IN_A_PATH = re.compile(r"""[/\\:*?\[\]{}%$~"'\x00-\x1f\x7f]|\.\.|\.$|^[\s!]|\s$""")
 _LABEL = re.compile(r"[A-Za-z0-9_-]+")
 _DOMAIN = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)+")
 
@@ -53,6 +54,8 @@ def with_sample(text: str) -> str:
     sample = _PLACEHOLDER.sub("tenant", text)
     if "${" in sample:
         raise ValueError(f'"{text}" has an unknown ${{…}}\nwrite ${{caller.NAME}}, ${{workspace}} or ${{policy}}')
+    if found := _MISWRITTEN.search(sample):
+        raise ValueError(f'"{text}" would be taken as it stands\nwrite ${{{found[1]}}}')
     return sample
 
 

@@ -91,17 +91,26 @@ class Document:
         """The file as a model, with its mistakes noted. What is at fault is left out, so the rest can be checked."""
         if self.value is None and self.mistakes:
             return None
-        value, first = self.value, True
+        value = self.value
         while True:
             try:
                 return model.model_validate(value, context=self)
             except ValidationError as error:
-                for details in error.errors() if first else ():
+                errors = error.errors()
+            if value is self.value:  # later errors only follow from what was left out
+                for details in errors:
                     self._report(model, details)
-                places = {self._found(details["loc"]) for details in error.errors()}
-                if () in places:
-                    return None
-                value, first = _pruned(value, places), False
+            places = {self._at_fault(details) for details in errors}
+            rest = _pruned(value, places)
+            if () in places or rest == value:
+                return None
+            value = rest
+
+    def _at_fault(self, error: ErrorDetails) -> Place:
+        """Where a required key is missing, that is the mapping which needs it."""
+        if error["type"] == "missing":
+            return self._found(error["loc"][:-1])
+        return self._found(error["loc"])
 
     def _report(self, model: type[BaseModel], error: ErrorDetails) -> None:
         # Only keys and choices are quoted: any other value might be a secret that was put in the wrong place.

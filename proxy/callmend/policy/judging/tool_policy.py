@@ -1,7 +1,7 @@
 """All that a policy says of one offered tool, worked out once: what the model sees, and what a call is held to."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 log = logging.getLogger("callmend.policy")
+
+_GUARDS = ("inject", "only")
 
 
 class Injection(NamedTuple):
@@ -164,22 +166,30 @@ class ToolPolicy:
         return all(self.lacks(self.paths[name]) for name in clause.entry.only)
 
     def _report_unmatched(self, policy: Policy) -> None:
-        """Logs each name that can match nothing, once. A glob is meant for tools with other arguments too."""
+        """Logs each name that can match nothing, once."""
         for clause in self.clauses:
-            exact = not is_glob(clause.pattern)
-            names = [(name, place) for name, place in clause.arguments() if exact and self._is_unmatched(name)]
-            names = [(name, place) for name, place in names if not self._is_other_name(clause, name, place)]
-            for name in clause.entry.inject:
-                path = self.paths[name]
-                if not self._takes_injected(path) and (exact or schemas.elsewhere(self.schema, path)):
-                    names.append((name, ("inject", name)))
-            for name, place in names:
-                if (reported := (clause.where(*place), name)) not in policy.reported:
-                    policy.reported.add(reported)
-                    fix = schemas.likely_path(self.schema, self.paths[name])
-                    log.warning(
-                        '%s: the tool %s has no argument "%s"; %s', reported[0], literal(self.tool.name), name, fix
-                    )
+            for name, place in self._unmatched(clause):
+                where = clause.where(*place)
+                if (where, name) in policy.reported:
+                    continue
+                path = self.paths.get(name) or parse(name)
+                # A glob is meant for tools with other arguments too, unless this one has the name at another depth.
+                if is_glob(clause.pattern) and not (place[0] in _GUARDS and schemas.elsewhere(self.schema, path)):
+                    continue
+                policy.reported.add((where, name))
+                fix = schemas.likely_path(self.schema, path)
+                log.warning('%s: the tool %s has no argument "%s"; %s', where, literal(self.tool.name), name, fix)
+
+    def _unmatched(self, clause: Clause) -> Iterator[tuple[str, tuple[str | int, ...]]]:
+        for name, place in clause.arguments():
+            if self._is_unmatched(name) and not self._is_other_name(clause, name, place):
+                yield name, place
+        for name, place in clause.nested_reads():
+            if schemas.rules_out(self.schema, schemas.spelled_as_in(self.schema, parse(name))):
+                yield name, place
+        for name in clause.entry.inject:
+            if not self._takes_injected(self.paths[name]):
+                yield name, ("inject", name)
 
     def _is_other_name(self, clause: Clause, name: str, place: tuple[str | int, ...]) -> bool:
         """An entry may put one boundary under several names, since tools differ in what they call an argument."""

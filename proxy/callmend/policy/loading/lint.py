@@ -62,7 +62,9 @@ def unknown_arguments(policy: Policy) -> Iterator[Mistake]:
             contract = compile_contract((schema,))
         except SchemaError:
             continue
+        paths: list[tuple[str, Place]]
         paths = [(name, ("inject", name)) for name in clause.entry.inject if parse(name).is_nested]
+        paths += [(name, place) for name, place in clause.nested_reads() if parse(name).head in contract.declared]
         for name, place in (*clause.arguments(), *paths):
             path = schemas.spelled_as_in(schema, parse(name))
             if name in contract.declared or (name in injected and not path.is_nested):
@@ -99,6 +101,10 @@ def _paths(clause: Clause) -> Iterator[Mistake]:
         for name in names:
             if _INDEX.search(name):
                 yield _mistake(clause, (section, name), "a path takes no index", f'write "{_INDEX.sub("[]", name)}"')
+            elif "*" in parse(name).steps and parse(name).is_nested:
+                yield _mistake(
+                    clause, (section, name), "a path takes no wildcard", "name the key, or write [] for a list"
+                )
     for name, argument in entry.args.items():
         if parse(name).steps[-1] is EACH and (argument.aliases or argument.has_default):
             yield _mistake(clause, ("args", name), "the items of a list have no aliases or default")
