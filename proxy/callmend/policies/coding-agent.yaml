@@ -33,12 +33,16 @@ tools:
         ]
         base: ${workspace}
         except: [
-          .env, .env.*, .env.local, "*.env", .envrc, .dev.vars, "*.pem", "*.key", "*.p12", "*.pfx", "*.tfstate",
+          .env, .env.*, .env-*, .env_*, .env.local, "*.env", .envrc, .dev.vars, "*.tfstate", "*.tfstate.backup",
+          "*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.keystore", "*.kdbx",
           "*id_rsa", "*id_ecdsa", "*id_ed25519", "*credentials.json", "*secrets.json", "*secrets.yaml",
-          config/secrets.yml, "*service-account.json", "*.tfvars", "*.jks", "*kubeconfig", .htpasswd, .secrets,
+          config/secrets.yml, "${workspace}/*secrets.yml", "*secrets/*.txt", .streamlit/secrets.toml, .secrets, .secrets.*,
+          "*service?account*.json", "*client_secret*.json", "*token.json", "*.tfvars", "*.jks", "*kubeconfig",
+          .htpasswd, .vault-token, .cargo/credentials*,
           .ssh, .gnupg, .aws, .azure, .kube, .docker, .config/gcloud, .config/gh,
           .npmrc, .pypirc, .netrc, .pgpass, .git-credentials, .git/config,
           .*_history, .codex/auth.json, .claude.json, .qwen/oauth_creds.json, opencode/auth.json, "*callmend.db",
+          "!.env.example", "!.env.sample", "!.env.template",
         ]
         else: approve
       file_path: *readable
@@ -77,12 +81,16 @@ tools:
         base: ${workspace}
         except: [
           # Secrets, as above.
-          .env, .env.*, .env.local, "*.env", .envrc, .dev.vars, "*.pem", "*.key", "*.p12", "*.pfx", "*.tfstate",
+          .env, .env.*, .env-*, .env_*, .env.local, "*.env", .envrc, .dev.vars, "*.tfstate", "*.tfstate.backup",
+          "*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.keystore", "*.kdbx",
           "*id_rsa", "*id_ecdsa", "*id_ed25519", "*credentials.json", "*secrets.json", "*secrets.yaml",
-          config/secrets.yml, "*service-account.json", "*.tfvars", "*.jks", "*kubeconfig", .htpasswd, .secrets,
+          config/secrets.yml, "${workspace}/*secrets.yml", "*secrets/*.txt", .streamlit/secrets.toml, .secrets, .secrets.*,
+          "*service?account*.json", "*client_secret*.json", "*token.json", "*.tfvars", "*.jks", "*kubeconfig",
+          .htpasswd, .vault-token, .cargo/credentials*,
           .ssh, .gnupg, .aws, .azure, .kube, .docker, .config/gcloud, .config/gh,
           .npmrc, .pypirc, .netrc, .pgpass, .git-credentials,
           .*_history, .codex/auth.json, .claude.json, .qwen/oauth_creds.json, opencode/auth.json, "*callmend.db",
+          "!.env.example", "!.env.sample", "!.env.template",
           # What decides the agent's permissions, or is run later without being asked for.
           "${policy}", "${workspace}/.claude", "${workspace}/.codex", "${workspace}/.qwen", .claude/settings*,
           .claude/hooks, .codex/config.toml, .qwen/settings*, .opencode, "*opencode.json", "*opencode.jsonc", .mcp.json,
@@ -116,9 +124,17 @@ tools:
             within: [
               "**/build", "**/_build", "**/dist", "**/target", "**/node_modules", "**/__pycache__", "**/.*_cache",
               "**/*.egg-info", "**/CMakeFiles", "**/*.pyc", "**/*.o", "**/*.orig", "**/*.rej", "**/*.tmp",
+              "**/obj", "**/*.class", "**/.turbo", "**/CMakeCache.txt",
               build-*, build_*, out, coverage, htmlcov, .coverage, .cache, .next, .tox, tmp, /tmp/?*, /private/tmp/?*,
             ]
         else: approve
+    rules:
+      - &unsandboxed
+        when: >-
+          args.exists(key, key == "dangerouslyDisableSandbox" && args[key] == true
+          || key == "sandbox_permissions" && args[key] == "require_escalated")
+        action: approve
+        message: The command asks to run outside the agent's own sandbox.
   shell: *shell
   local_shell: *shell
   shell_command: *shell
@@ -129,6 +145,7 @@ tools:
   exec_command:
     only: {cmd: *commands}
     rules:
+      - *unsandboxed
       - when: has(args.shell) && args.shell != null && !args.shell.matches("^((/usr)?/bin/)?(ba|z)?sh$")
         action: approve
         message: The command is for a shell that callmend does not read.
@@ -191,6 +208,10 @@ tests:
   - call: {name: Read, arguments: {file_path: /etc/passwd}}
     expect: approve
   - call: {name: read, arguments: {filePath: api/.env}}
+    expect: approve
+  - call: {name: Read, arguments: {file_path: .env.example}}
+    expect: allow
+  - call: {name: exec_command, arguments: {cmd: ls, sandbox_permissions: require_escalated}}
     expect: approve
   - call: {name: Grep, arguments: {pattern: KEY, glob: ".env*"}}
     expect: approve

@@ -320,6 +320,8 @@ class Boundary(_Section):
                 _host(pattern)
             elif self.within and (sample.startswith(("~", "$")) or ".." in sample.split("/")):
                 raise ValueError(f'"{pattern}" would match no path\nwrite it without ~, variables or ..')
+            elif self.within and re.match(r"!.*[/*?]", sample):
+                raise ValueError(f'"{pattern}" would spare no file\nafter !, write one name, such as "!.env.example"')
         return self
 
 

@@ -4,7 +4,8 @@ The script is parsed and never run. Whatever could reach a tool in another way m
 """
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import tree_sitter_javascript
@@ -40,6 +41,11 @@ _REPEATING = re.compile(r"(for|for_in|while|do)_statement|.*function.*|method_de
 _DECLARING = {
     "variable_declarator": "name",
     "function_declaration": "name",
+    "function_expression": "name",
+    "generator_function": "name",
+    "generator_function_declaration": "name",
+    "class": "name",
+    "class_declaration": "name",
     "arrow_function": "parameter",
     "catch_clause": "parameter",
     "for_in_statement": "left",
@@ -88,17 +94,18 @@ class _Reader:
     def __init__(self) -> None:
         self.script = Script()
         self._used: list[str] = []
-        self._declared: set[str] = set()
         self._indexes: list[str] = []  # names that stand in `a[name]`
         self._counters: set[str] = set()  # declared with a number
         self._not_counters: set[str] = set()  # declared otherwise, or assigned to
+        self._calls: list[tuple[str, Node, bool]] = []  # each with its tool's name, and whether it may repeat
+        self._bindings: Counter[str] = Counter()  # how often each name is declared
 
     def read(self, root: Node) -> None:
         pending = [(root, False)]
         while pending:
             node, repeats = pending.pop()
             if node.type == "call_expression" and (name := _tool_name(node)):
-                self._note_call(name, node, repeats)
+                self._calls.append((name, node, repeats))
                 children = node.children_by_field_name("arguments")
             else:
                 self._note(node)
@@ -106,19 +113,35 @@ class _Reader:
                 self._note_bindings(node, children)
             repeats = repeats or bool(_REPEATING.fullmatch(node.type))
             pending += [(child, repeats) for child in reversed(children)]
+        literals = _Literals(self._constants(root))
+        for name, call, repeats in self._calls:
+            self._note_call(name, call, repeats, literals)
         for name in self._used:
-            if name not in self._declared and not _HARMLESS.fullmatch(name):
+            if name not in self._bindings and not _HARMLESS.fullmatch(name):
                 self._doubt(name)
         for name in self._indexes:
             if name not in self._counters or name in self._not_counters:
                 self._doubt(f"[{name}]")
 
-    def _note_call(self, name: str, call: Node, repeats: bool) -> None:
+    def _constants(self, root: Node) -> dict[str, Node]:
+        """The text of each `const NAME = "…"` at the top of the script, if nothing else is declared with that name."""
+        constants = {}
+        for statement in _parts(root):
+            if _text(statement.child_by_field_name("kind")) != "const" or statement.type != "lexical_declaration":
+                continue
+            for declarator in _parts(statement):
+                name = _text(declarator.child_by_field_name("name"))
+                value = declarator.child_by_field_name("value")
+                if value and self._bindings[name] == 1:
+                    constants[name] = value
+        return constants
+
+    def _note_call(self, name: str, call: Node, repeats: bool, literals: "_Literals") -> None:
         if len(self.script.calls) == MAX_CALLS:
             self._doubt(f"tools.{name}")
             return
         try:
-            self.script.calls.append(ScriptCall(name, _argument(call), True, repeats))
+            self.script.calls.append(ScriptCall(name, literals.argument(call), True, repeats))
         except _NotLiteral:
             self.script.calls.append(ScriptCall(name, None, False, repeats))
 
@@ -145,7 +168,7 @@ class _Reader:
 
     def _note_bindings(self, parent: Node, children: list[Node]) -> None:
         if parent.type == "shorthand_property_identifier_pattern":
-            self._declared.add(_text(parent))
+            self._bindings[_text(parent)] += 1
             self._not_counters.add(_text(parent))
         elif parent.type.endswith("assignment_expression") or parent.type == "for_in_statement":
             self._not_counters.update(re.findall(r"[\w$]+", _text(children[0])))
@@ -154,7 +177,7 @@ class _Reader:
         field_name = _DECLARING[parent.type]
         for child in parent.children_by_field_name(field_name) if field_name else children:
             if child.type == "identifier":
-                self._declared.add(_text(child))
+                self._bindings[_text(child)] += 1
                 is_counter = parent.type == "variable_declarator" and children[-1].type == "number"
                 (self._counters if is_counter else self._not_counters).add(_text(child))
 
@@ -183,46 +206,70 @@ def _tool_name(call: Node) -> str | None:
     return name
 
 
-def _argument(call: Node) -> Json:
-    arguments = call.child_by_field_name("arguments")
-    if arguments is None or arguments.type != "arguments":
-        raise _NotLiteral
-    values = [_literal(node, 0) for node in _parts(arguments)] or [{}]
-    if len(values) > 1 or not isinstance(values[0], dict | str):
-        raise _NotLiteral
-    return values[0]
+class _Literals:
+    """Reads a value that is written out, or raises _NotLiteral. A constant counts if it is text."""
 
+    def __init__(self, constants: Mapping[str, Node]) -> None:
+        self._constants = constants
+        self._room = MAX_SCRIPT  # a long constant that is used many times must not multiply the work
 
-def _literal(node: Node | None, depth: int) -> Json:
-    if node is None or depth > MAX_NESTING:
-        raise _NotLiteral
-    if node.type == "object":
-        return dict(_member(pair, depth) for pair in _parts(node))
-    if node.type == "array":
-        items = [_literal(item, depth + 1) for item in _parts(node)]
-        if sum(child.type == "," for child in node.children) > len(items):
-            raise _NotLiteral  # it has holes
-        return items
-    if node.type in ("string", "template_string"):
-        if any(child.type == "template_substitution" for child in node.children):
+    def argument(self, call: Node) -> Json:
+        arguments = call.child_by_field_name("arguments")
+        if arguments is None or arguments.type != "arguments":
             raise _NotLiteral
-        return _string(_text(node)[1:-1])
-    if node.type in _CONSTANTS:
-        return _CONSTANTS[node.type]
-    number = _text(node).replace("_", "")
-    if node.type in ("number", "unary_expression") and re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?", number):
+        values = [self._value(node, 0) for node in _parts(arguments)] or [{}]
+        if len(values) > 1 or not isinstance(values[0], dict | str):
+            raise _NotLiteral
+        return values[0]
+
+    def _value(self, node: Node | None, depth: int) -> Json:
+        if node is None or depth > MAX_NESTING:
+            raise _NotLiteral
+        if node.type == "object":
+            return dict(self._member(pair, depth) for pair in _parts(node))
+        if node.type == "array":
+            items = [self._value(item, depth + 1) for item in _parts(node)]
+            if sum(child.type == "," for child in node.children) > len(items):
+                raise _NotLiteral  # it has holes
+            return items
+        if node.type in _CONSTANTS:
+            return _CONSTANTS[node.type]
+        if node.type == "identifier":
+            return self._constant(_text(node))
+        if node.type not in ("number", "unary_expression"):
+            return _quoted(node)
+        number = _text(node).replace("_", "")
+        if not re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?", number):
+            raise _NotLiteral
         return float(number) if "." in number else int(number)
-    raise _NotLiteral
+
+    def _member(self, pair: Node, depth: int) -> tuple[str, Json]:
+        if pair.type == "shorthand_property_identifier":
+            return _text(pair), self._constant(_text(pair))
+        key = pair.child_by_field_name("key")
+        if pair.type != "pair" or key is None or key.type not in ("property_identifier", "string"):
+            raise _NotLiteral
+        name = _quoted(key) if key.type == "string" else _text(key)
+        if name == "__proto__" or "\\" in _text(key):
+            raise _NotLiteral
+        return name, self._value(pair.child_by_field_name("value"), depth + 1)
+
+    def _constant(self, name: str) -> str:
+        node = self._constants.get(name)
+        if node is None:
+            raise _NotLiteral
+        self._room -= node.end_byte - node.start_byte
+        if self._room < 0:
+            raise _NotLiteral
+        return _quoted(node)
 
 
-def _member(pair: Node, depth: int) -> tuple[str, Json]:
-    key = pair.child_by_field_name("key")
-    if pair.type != "pair" or key is None or key.type not in ("property_identifier", "string"):
+def _quoted(node: Node) -> str:
+    if node.type not in ("string", "template_string"):
         raise _NotLiteral
-    name = _string(_text(key)[1:-1]) if key.type == "string" else _text(key)
-    if name == "__proto__" or "\\" in _text(key):
+    if any(child.type == "template_substitution" for child in node.children):
         raise _NotLiteral
-    return name, _literal(pair.child_by_field_name("value"), depth + 1)
+    return _string(_text(node)[1:-1])
 
 
 def _string(source: str) -> str:

@@ -131,6 +131,7 @@ def test_the_agent_cannot_edit_its_policy(tmp_path):
         ("operands: [read]", "operands: [raed]", 'did you mean "read"'),
         ("write: -o", 'write: "-o, --out"', "is not an option"),
         ("allow: [install]", "allow: [instal]", 'did you mean "install"'),
+        ("except: [secrets", 'except: ["!*.md"', "would spare no file"),
         ("base: /srv, ", "", "writes needs a base"),
         ("writes: *project", "writes: {hosts: [a.test]}", "each take a within boundary"),
     ],

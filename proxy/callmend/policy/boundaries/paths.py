@@ -34,9 +34,16 @@ def inside(path: str, roots: Sequence[str], excepted: Sequence[str], base: str |
             return False
         # Many file systems ignore case and normal form, so an exception does too.
         loose_parts = [loose(part) for part in parts]
+        if loose_parts[-1] in spared_names(excepted):
+            loose_parts.pop()
         if any(under(loose_parts, exception_steps(pattern)) for pattern in excepted):
             return False
     return True
+
+
+def spared_names(excepted: Sequence[str]) -> list[str]:
+    """`!.env.example` spares files of that very name from the other exceptions, but not from those on their folder."""
+    return [loose(pattern[1:]) for pattern in excepted if pattern.startswith("!")]
 
 
 def only_a_patch(text: str) -> bool:

@@ -21,7 +21,8 @@ def run_builtin(words: list[str], invocation: Invocation) -> Result:
         return Result(None, None, "")
     if name in ("cd", "pushd"):
         _change_folder(name, rest, invocation)
-        return Result(invocation.state, before, "" if name == "cd" else UNKNOWN)
+        failed = None if invocation.folder_exists() else before
+        return Result(invocation.state, failed, "" if name == "cd" else UNKNOWN)
     if name != "read" and not rest:
         raise Concern(name, "prints every variable, and so can reveal a secret")
     for word in rest:

@@ -62,6 +62,8 @@ class Area:
         self._base = base
         # A `?` in a folder stands for one character, so a wildcard does not satisfy it.
         self._roots = [[step.replace("?", _NO_WILDCARD) for step in paths.root_steps(root, base)] for root in roots]
+        self._spared = paths.spared_names(excepted)
+        excepted = [pattern for pattern in excepted if not pattern.startswith("!")]
         self._exceptions = [(pattern, paths.exception_steps(pattern)) for pattern in excepted]
         # Most paths are cleared at once: none of their parts is the last step of any exception.
         self._last_steps = re.compile("|".join(translate(steps[-1]) for _, steps in self._exceptions) or "(?!)")
@@ -77,6 +79,8 @@ class Area:
     def exception(self, path: str) -> str | None:
         """An exception that `path` could match. What lies in the folders that a program walks is not known."""
         parts = [part for part in paths.loose(path).split("/") if part != DEEP]
+        if parts[-1] in self._spared:
+            parts.pop()
         if is_exact(path) and not any(map(self._last_steps.match, parts)):
             return None
         return next((pattern for pattern, steps in self._exceptions if _could_be_under(parts, steps)), None)

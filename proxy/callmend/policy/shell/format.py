@@ -7,12 +7,16 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from callmend.policy.shell.concern import Effect
 
-PathRole = Literal["list", "read", "write", "delete", "remove", "move", "into", "glob", "mention", "use", "cd"]
-CodeRole = Literal["command", "shell", "script", "patch"]
+PathRole = Literal[
+    "list", "read", "write", "folder", "delete", "remove", "move", "into", "glob", "mention", "use", "cd"
+]
+CodeRole = Literal["command", "module", "shell", "script", "patch"]
 # Each of these is a kind of text under `texts` in programs.yaml.
 TextRole = Literal[
     "awk",
     "branch",
+    "build",
+    "debugger",
     "javascript",
     "job",
     "jq",
@@ -27,7 +31,7 @@ TextRole = Literal[
     "test",
 ]
 Role = Literal["flag", "suffix", "text", PathRole, CodeRole, TextRole, Effect]
-Prints = Literal["arguments", "input", "folder", "project", "names", "number", "word", "temporary"]
+Prints = Literal["arguments", "input", "folder", "project", "names", "number", "word", "temporary", "option"]
 Names = Annotated[str, Field(pattern=r"\S")]  # separated by spaces
 
 
@@ -41,6 +45,7 @@ class Variant(_Strict):
     operands: list[Role] = Field(default=[], description="The role of each operand. The last role repeats.")
     last: Role | None = Field(default=None, description="The role of the final operand, if there are two or more.")
     effect: Effect | None = Field(default=None, description="An effect that the program always has.")
+    takes_all: bool = Field(default=False, description="It copies or prints all that a folder holds, secrets too.")
     prints: Prints | None = Field(default=None, description="What it prints, for a pipe or a substitution.")
 
 

@@ -19,7 +19,7 @@ from callmend.policy.shell.state import State
 from callmend.policy.shell.values import DEEP, FOUND, STAR, UNKNOWN, as_folder, is_exact, name_pattern, shown
 
 _ASSIGNMENT = re.compile(rf"({NAME})=(.*)", re.DOTALL)
-_PRINTED = {"names": f"{DEEP}/{FOUND}", "number": "0", "temporary": "/tmp/tmp.0"}
+_PRINTED = {"names": f"{DEEP}/{FOUND}", "number": "0", "temporary": "/tmp/tmp.0", "option": "-DNAME"}
 _PLAIN_WORD = re.compile(r"(?:[\w@^~{}%:+= -]|\b/\b)*")
 
 
@@ -28,6 +28,7 @@ class Shell(Protocol):
 
     limits: Limits
     written: dict[str, str]
+    made: set[str]
 
     def script(self, text: str, state: State, stdin: str | None) -> object: ...
 
@@ -73,8 +74,14 @@ class Invocation:
             "delete": limits.delete,
             "remove": limits.remove,
         }
+        if role in ("delete", "remove", "move"):
+            self._shell.made.clear()
         if role in plain:
             self._each(plain[role], word)
+        elif role == "folder":
+            self._each(limits.write, word)
+            if len(self.state.folders) == 1 and is_exact(word):
+                self._shell.made.update(self.resolved(word))
         elif role == "move":
             self._each(limits.write, as_folder(word))
         elif role in ("mention", "use"):
@@ -91,6 +98,10 @@ class Invocation:
         """Programs work on the folder that they are in, and some shells stay there for the next call."""
         self._each(self._limits.write, word)
         self.state = replace(self.state, folders=frozenset(self.resolved(word)))
+
+    def folder_exists(self) -> bool:
+        """Whether the folder that it is in is known to be there, so that `cd` has not failed."""
+        return self.state.folders <= self._shell.made
 
     def export(self, name: str, value: str) -> None:
         self.assign(name, value)
@@ -150,7 +161,13 @@ class Invocation:
             # A wildcard may stand for several operands.
             for possible in [role] if is_exact(word) else dict.fromkeys([role, *roles[index:]]):
                 self.check(possible, word)
+            if arguments.program.takes_all and self._holds_project(word):
+                self._limits.effect("secret", f"{self._name} {word}")
         return self._output(arguments)
+
+    def _holds_project(self, word: str) -> bool:
+        """Files such as .env lie at the top of a project."""
+        return any(folders.contains(path, self._limits.project) for path in self.resolved(word))
 
     def _check_target(self, role: Role, target: str, sources: list[str], role_of_sources: Role) -> None:
         self.check(role, target)
@@ -168,6 +185,8 @@ class Invocation:
             self._shell.script(words[0], self.state.of_child(words[1:]), self._stdin)
         elif role == "script":
             self._run_file(words[0], words[1:], program.input)
+        elif role == "module" and self._is_own_module(words[0]):
+            self._run_file(f"{words[0].replace('.', '/')}.py", words[1:], program.input)
         else:
             while words and (found := _ASSIGNMENT.fullmatch(words[0])):
                 self.export(found[1], found[2])
@@ -176,6 +195,12 @@ class Invocation:
                 return self._run_other(words, self._stdin)
             self._limits.effect(program.bare or "unknown", self._name)
         return UNKNOWN
+
+    def _is_own_module(self, module: str) -> bool:
+        """Only its name can tell: a package is mostly named as its project is, or like a usual folder."""
+        package = module.partition(".")[0]
+        project = posixpath.basename(self._limits.project).lower().replace("-", "_")
+        return package in (project, *data().own_modules) and not self._limits.programs.name_of(package)
 
     def _run_other(self, words: list[str], stdin: str | None = None) -> str:
         return self._shell.program(words, self.state, stdin)
@@ -248,7 +273,7 @@ class Invocation:
                 return STAR
             case "names" if not any(word.startswith(("/", "..")) for word in operands):
                 return _PRINTED["names"]
-            case "number" | "temporary":
+            case "number" | "temporary" | "option":
                 return _PRINTED[program.prints]
         return UNKNOWN
 

@@ -55,6 +55,7 @@ class Data(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     installed: re.Pattern[str]
+    own_modules: list[str]
     variables: Variables
     texts: dict[str, TextKind]
     programs: dict[str, Program]

@@ -9,7 +9,7 @@ from callmend.policy.shell.format import Program, Role
 from callmend.policy.shell.values import UNKNOWN, is_exact
 
 # An operand with one of these roles takes all the words after it.
-TAKES_THE_REST = ("command", "script", "shell")
+TAKES_THE_REST = ("command", "module", "script", "shell")
 
 
 @dataclass
@@ -118,8 +118,8 @@ class _Sorter:
             self._give(option, "use", f"name{attached or ''}")
         elif role == "flag" or role in EFFECTS:
             self._give(option, role, attached or "")
-        elif role == "command":  # `python -m`
-            self._found.program = self._found.program.model_copy(update={"operands": ["command"], "instead": ""})
+        elif role in ("command", "module"):  # `python -m`
+            self._found.program = self._found.program.model_copy(update={"operands": [role], "instead": ""})
             self._words.extendleft([attached] if attached else [])
         elif attached is not None:
             self._give(option, role, attached)

@@ -7,6 +7,9 @@
 # Programs in these folders were installed. They are not the project's own code, even if they lie in it.
 installed: '/(node_modules|\.?venv[^/]*|\.?env|\.tox|site-packages|vendor)/|^/(usr|bin|sbin|opt/(homebrew|conda))/'
 
+# `python -m NAME` runs the project's own code if NAME starts with one of these, or with the name of the project's folder.
+own_modules: [src, app, tests, scripts, tools, examples, benchmarks]
+
 variables:
   # Variables of the environment that hold no secret, each with a value that stands for the real one.
   plain: {
@@ -31,10 +34,12 @@ texts:
   # A task or a script whose name says that it reaches beyond the project.
   task:
     refuse: &outward |-
-      (?xi) ^(?!-|test) (?:[\w.-]{0,60}[-_:.])??
+      (?xi) ^(?!-|test) (?: [\w.-]{0,60}[-_:.] | (?:[:/][\w:/-]{0,60})?: )??
       (?: deploy | publish | release | upload | push | ship | (?:un)?install | provision | destroy | teardown | prod
-      | production | drop | dropdb | dbshell | wipe | nuke | purge | flush | reset | rollback | migrate )
+      | production | drop | dropdb | dbshell | wipe | nuke | purge | flush | reset | rollback | migrate | downgrade | truncate )
       (?: (?:[-_:.]|(?-i:[A-Z])) [\w:.-]* )? $
+      | ^[a-z:]{1,40} (?-i:Push|Publish|Deploy|Upload|Install) $ | ^(?:flyway|liquibase|jib|scm:)
+      | ^db:(?:schema:load|setup|seed) | ^(?:credentials|secrets?):
       | @(?:latest|v?\d[\w.]*)$ | ^SHELL= | ^\w+=.{0,200}(?:\$\(shell|`)
   # A target, or NAME=VALUE.
   make: {refuse: *outward, paths: '=([/~].*|\.\..*)'}
@@ -42,10 +47,17 @@ texts:
   mode: {accept: '(?:[ugoa]*\+[rx]+|u\+[rwx]+|0?[67][045][045])$', effect: system}
   # `git checkout NAME` drops the changes to NAME, if that is a file.
   branch: {refuse: '^[.:/].*|^.*(?:\.[A-Za-z]\w*|[/*]|file)$|^(?:src|lib|app|tests?|docs?|README|LICENSE)(?:/.*)?$', effect: destroy}
+  # Where a script's name and a package manager's own command look alike, only the usual scripts pass.
+  build: {accept: '(?:build|test|lint|format|typecheck|check|dev|start)(?::(?:unit|e2e|integration|coverage|types|check|fix|ci|watch))?$'}
+  debugger: {accept: '(?:run|r|bt|bt full|backtrace|where|quit|q|continue|next|step|info \w+|(?:b|break|p|print|frame) [\w.:>*-]+|thread apply all bt)$'}
   job: {accept: '%[0-9+%-]?$|-(?:0|9|15|[A-Z]+)$', effect: system}
   # A search through folders also reads the secrets in them. These patterns would print one.
   search:
-    refuse: '\b\w{0,40}(?:API_?KEY|SECRET|PASSWORD|PRIVATE KEY|ACCESS_KEY|_TOKEN\b)|^(?:(?i:password|secret|api.?key)|TOKEN|KEY|[.=^*]*)$'
+    refuse: |-
+      (?x) \b\w{0,40} (?: API_?KEY | SECRET | PASSW(?:OR)?D | (?:PRIVATE|ACCESS|SIGNING|ENCRYPTION|MASTER)[ _]KEY | CREDENTIALS
+      | (?:_TOKEN|_PASS|_DSN)\b | (?:DATABASE|DB|REDIS|MONGO|MONGODB)_UR[LI] )
+      | \b (?:postgres|postgresql|mysql|mongodb|redis|amqp):// | \b (?: sk[-_](?:live|ant|proj|$) | AKIA | gh[pos]_ | xox[bp]- )
+      | ^ (?: (?i:password|secret|api.?key) | TOKEN | _?KEY | [.=^*]* ) $
     effect: secret
   setting: {accept: '(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath|advice\.\w+|init\.defaultbranch)(?:=.*)?$|core\.pager=(?:cat)?$|core\.editor=true$'}
   test: {refuse: '\[[^\[]*(?:\$\(|`)'}
@@ -65,10 +77,13 @@ texts:
     refuse: |-
       (?x) \b(?: subprocess | pty | ctypes | socket | socketserver | urllib[23]? | requests | httpx | aiohttp | ftplib | smtplib
       | paramiko | boto3 | webbrowser | psycopg2? | pymysql | pymongo | pip | ensurepip | runpy | dotenv | keyring | netrc
-      | importlib | rmtree | removedirs | unlink | popen | getenv | expanduser | expandvars | __import__ | __builtins__ )\b
-      | \b environb? \b (?! \[[^\]\n]{0,100}\] \s* = [^=] | \.setdefault ) | \b shutil\.move
-      | \b http\.(?:client|server) | \b os \s*\.\s* (?:system|exec|spawn|posix_spawn|kill|remove|chdir) | \.home\(
-      | (?<![.\w]) (?:eval|exec) \s*\( | \b from \s+ (?:os|http) \s+ import | \b import \s+ os \s+ as | getattr\(\s*os\b
+      | urlopen | urlretrieve | redis | telnetlib | imaplib | poplib | xmlrpc | pexpect | send2trash | getpass
+      | huggingface_hub | openai | anthropic | import_module | exec_module | rmtree | rmdir | removedirs | unlink | popen | getenv | expanduser | expandvars | __import__ | __builtins__ )\b
+      | \b environb? \b (?! \[[^\]\n]{0,100}\] \s* = [^=] | \.setdefault ) | \b shutil\.move | \.download\(
+      | (?i: \b(?:drop|truncate)\ (?:table|database) | \bdelete\ from\b )
+      | \b http\.(?:client|server) | \b os \s*\.\s* (?:system|exec|spawn|posix_spawn|kill|remove|rename|chdir) | \.home\(
+      | (?<![.\w]) (?:eval|exec) \s*\( | \b import \s+ os \s+ as | getattr\(\s*os\b | \b Path\(["']/["']
+      | \b from \s+ (?:os|http|importlib) \s+ import \b (?! \ (?:path|metadata|resources|util) \ * (?:[;\n]|\Z) )
     paths: &quoted |-
       (?x) (?<=["']) (?: [a-z]+://[^\s"']+ | ~?/[\w.~-][^\s"']* | [\w./*-]*+ (?<=\w) | \.\w+\* | \.\.(?:/[\w./-]*)? ) (?=["'])
   javascript:
@@ -121,7 +136,7 @@ programs:
   ? nl, rev, od, hexdump, strings, cmp, comm, paste, column, fold, fmt, expand, less, more, bat, zcat, cksum, md5, md5sum,
     sha1sum, sha256sum, sha512sum, shasum, diffstat, nm, objdump, readelf, ldd, otool, size, c++filt, cloc, tokei, join
   : {operands: [read], options: {unknown: --pager}}
-  diff: {operands: [read], options: {text: -x -I --exclude --label, read: --from-file --to-file}}
+  diff: {operands: [read], with: {-r --recursive: {takes_all: true}}, options: {text: -x -I --exclude --label, read: --from-file --to-file}}
   cut: {operands: [read], options: {text: -d -f -c -b --delimiter --fields --output-delimiter}}
   base64: {operands: [read], options: {write: -o --output}}
   sort:
@@ -143,7 +158,7 @@ programs:
       text: -A -B -C -m -d -D --exclude --exclude-dir --max-count --context --after-context --before-context
   rg, ag:
     operands: [text, read]
-    with: {-u -. --hidden --unrestricted: {operands: [search, read]}}
+    with: {-u -. --hidden --unrestricted --no-ignore: {operands: [search, read]}}
     instead: -e -f --regexp --file --files --type-list
     options:
       search: -e --regexp
@@ -162,9 +177,15 @@ programs:
   yq: {operands: [jq, use], options: {unknown: --from-file}}
 
   # Writing
-  mkdir: {operands: [write], options: {text: -m --mode}}
-  touch, rmdir, tee, dos2unix, gzip, gunzip, bzip2, xz, zstd, strip, ar, ranlib, split: {operands: [write]}
-  cp: {operands: [mention], last: into, options: {unknown: -t --target-directory -S --suffix -s --symbolic-link -l --link --parents}}
+  mkdir: {operands: [folder], options: {text: -m --mode}}
+  touch, tee, dos2unix, strip, ar, ranlib, split: {operands: [write]}
+  gzip, gunzip, bzip2, xz, zstd: {operands: [write], with: {-r --recursive: {operands: [remove]}}}
+  rmdir: {operands: [delete]}
+  cp:
+    operands: [mention]
+    last: into
+    takes_all: true
+    options: {unknown: -t --target-directory -S --suffix -s --symbolic-link -l --link --parents}
   mv: {operands: [move], last: into, options: {unknown: -t --target-directory -S --suffix}}
   ln: {operands: [write], options: {write: -t --target-directory}}
   rm, unlink: {operands: [delete], with: {-r -R --recursive: {operands: [remove]}}}
@@ -173,13 +194,16 @@ programs:
     {operands: [write], options: {read: -i --input, write: -o --output -r --reject-file -B, cd: -d --directory, text: -p}}
   apply_patch, applypatch: {style: none, operands: [patch], input: patch}
   tar:
+    takes_all: true
+    with: {-C --directory: {takes_all: false}}
     options:
       write: -f --file -C --directory
       text: --exclude
       destroy: --remove-files
       unknown: -P -I -T -F --absolute-names --to-command --use-compress-program --checkpoint-action --files-from --rsh-command --info-script
-  zip: {options: {destroy: -m --move, unknown: -T --unzip-command}}
+  zip: {takes_all: true, options: {destroy: -m --move, unknown: -T --unzip-command}}
   unzip: {options: {write: -d}}
+  jar, zipinfo, xmllint, iconv, unix2dos: {}
 
   # Programs that run another
   sh, bash, zsh, dash, ksh:
@@ -199,6 +223,7 @@ programs:
   xargs: {operands: [command], options: {flag: -0 -r -t --null --no-run-if-empty, text: -n -P -L -I}}
   valgrind: {operands: [command], options: {flag: -q -s --tool --leak-check --track-origins --show-leak-kinds --error-exitcode --log-file}}
   strace, ltrace: {operands: [command], options: {flag: -f -c -t -T, text: -e -s, write: -o}}
+  perf stat, record: {operands: [command], options: {flag: -g -d, text: -e -r -F, write: -o}}
   kill: {operands: [job], style: none}
 
   # Git
@@ -206,8 +231,8 @@ programs:
     operands: [unknown]
     options: {flag: --no-pager -P --no-optional-locks --version, cd: -C, setting: -c}
   ? git status, diff, log, show, blame, annotate, shortlog, describe, whatchanged, diff-tree, diff-index, diff-files,
-    range-diff, cherry, rev-list, name-rev, show-ref, show-branch, for-each-ref, ls-tree, cat-file, check-ignore,
-    check-attr, count-objects, fsck, version
+    range-diff, cherry, rev-list, name-rev, show-ref, show-branch, for-each-ref, ls-tree, cat-file,
+    count-objects, fsck, version
   : operands: [mention]
     options:
       text: -S -G --grep --author --since --until --format --date --exclude
@@ -216,6 +241,8 @@ programs:
       unknown: --ext-diff
     others: text
     with: {--name-only: {prints: names}}
+  git check-ignore, check-attr: {operands: [list]}
+  git symbolic-ref: {operands: [text, unknown], options: {destroy: -d --delete}}
   git merge-base: {operands: [mention], prints: word}
   git rev-parse:
     {operands: [mention], prints: word, options: {flag: --short --verify --abbrev-ref}, with: {--show-toplevel: {prints: project}}}
@@ -266,18 +293,25 @@ programs:
     operands: [script]
     input: python
     instead: -c -V
-    options: {flag: -u -B -O -E -I -s -S -q -v -b, text: -W -X, python: -c, command: -m}
+    options: {flag: -u -B -O -E -I -s -S -q -v -b, text: -W -X, python: -c, module: -m}
   pytest, py.test, unittest, nose2, doctest:
     options: {text: -k -m -W --tb --durations --deselect, remove: --basetemp, network: --pastebin}
   ? ruff, black, isort, flake8, pylint, mypy, pyright, ty, pyflakes, pycodestyle, bandit, yapf, autopep8, codespell,
-    lint-imports, py_compile, compileall, json.tool, venv, virtualenv, cython, sphinx-build, sphinx-apidoc, pydoc
+    pydocstyle, pyupgrade, autoflake, vulture, radon, basedpyright, pyrefly, tabnanny, dis, ast, tokenize, sysconfig,
+    platform, site, lint-imports, py_compile, compileall, json.tool, cython, sphinx-build, sphinx-apidoc, pydoc
   : {}
+  venv, virtualenv: {with: {--clear: {operands: [remove]}}}
+  flask: *parent
+  flask routes: {}
   tox, nox: {options: {task: -e -s --session}}
   timeit: {operands: [python], options: {python: -s, text: -n -r}}
   cProfile: {operands: [script], options: {write: -o, text: -s}}
   coverage: *parent
-  coverage run: {operands: [script], options: {flag: -a -p --branch, use: --source --include --omit, command: -m}}
+  coverage run: {operands: [script], options: {flag: -a -p --branch, use: --source --include --omit, module: -m}}
   coverage report, html, xml, json, combine, erase: {}
+  pre-commit, alembic: *parent
+  pre-commit run: {}
+  alembic revision, history, heads, current, show, check: {options: {text: -m --message}}
   mkdocs: *parent
   mkdocs build, serve: {}
   django-admin, django: {operands: [task, use]}
@@ -288,7 +322,8 @@ programs:
   uv|poetry|pdm|pipenv|hatch run:
     {operands: [command], options: {flag: -q --frozen --locked --no-sync --offline, text: --extra --group --package, install: --with}}
   uv|poetry|pdm|conda|bundle list, show, tree, check, info, venv: {}
-  uv|poetry|pdm|pipenv|conda|mamba|bundle add, remove, install, sync, update, create: *install
+  uv|poetry|pdm|hatch build, test, fmt: {}
+  uv|poetry|pdm|pipenv|conda|mamba|bundle add, remove, install, sync, lock, update, create: *install
   uv pip: *parent
   uv pip list, show, freeze: {operands: [text]}
 
@@ -301,17 +336,30 @@ programs:
       flag: --check -c --no-warnings --enable-source-maps --experimental-strip-types --experimental-vm-modules --input-type --max-old-space-size
       javascript: -e -p --eval --print
       use: -r --require --import
-  npm, pnpm, yarn, bun:
+  npm, bun:
     operands: [unknown]
     options: {flag: -s -v -r --silent, text: -w --workspace --filter -F, cd: --prefix -C --cwd --dir}
-  yarn: {operands: [unknown], bare: install, options: {flag: -s --silent, cd: --cwd}}
+  pnpm: {operands: [build, use], options: {flag: -s -v -r -w --silent, text: --filter -F, cd: -C --dir}}
+  yarn: {operands: [build, use], bare: install, options: {flag: -s --silent, cd: --cwd}}
   npm|pnpm|yarn|bun run, run-script: {operands: [task, use]}
   npm|pnpm|yarn|bun test, t, start, build, dev, lint, format, typecheck, check, ls, list, why, explain: {}
   npm|pnpm|yarn|bun install, i, ci, add, remove, uninstall, update, upgrade, link, dlx: *install
   npm|pnpm|yarn|bun publish, unpublish, login, view, audit, outdated: *network
+  yarn workspace: {operands: [text, build, use]}
+  npm pack: {}
+  npm pkg: *parent
+  npm pkg get: {operands: [text]}
+  deno run: {operands: [script], options: {flag: -q --check --allow-read}}
   npm|pnpm|yarn exec: {operands: [command]}
   npx, bunx: {operands: [command], options: {flag: --no-install --no, install: -y --yes -p --package}}
-  tsc, vue-tsc, eslint, prettier, biome, oxlint, stylelint, webpack, rollup, esbuild, tsup, ava: {}
+  ? tsc, vue-tsc, eslint, prettier, biome, oxlint, stylelint, webpack, rollup, esbuild, tsup, ava, tsgo, svelte-check, knip,
+    babel, swc, sass, postcss, tailwindcss, typedoc, madge
+  : {}
+  prisma, ng, cypress: *parent
+  prisma generate, validate, format: {}
+  ng build, test, lint, generate, g: {}
+  cypress run: {}
+  pnpm|yarn tsc, eslint, prettier, jest, vitest, biome: {options: {text: -t}}
   jest, vitest, mocha: {options: {text: -t -g --testNamePattern --grep}}
   vite, next, nuxt, astro, playwright, deno: *parent
   vite|next|nuxt|astro|playwright|deno build, dev, lint, test, check, fmt, preview: {}
@@ -334,12 +382,20 @@ programs:
     others: mention
     style: words
     options: {write: -o -MF -d --out-dir, mention: -I -L -isystem, text: -D, unknown: -wrapper}
-  ? clang-format, clang-tidy, cppcheck, gcov, lcov, doxygen, pkg-config, shellcheck, shfmt, rustfmt, gofmt, goimports,
-    staticcheck, golangci-lint, yamllint, markdownlint, hadolint, actionlint
+  ? clang-format, clang-tidy, cppcheck, gcov, lcov, doxygen, shellcheck, shfmt, rustfmt, gofmt, goimports,
+    staticcheck, golangci-lint, yamllint, markdownlint, hadolint, actionlint, gofumpt, gotestsum, javap, javadoc, kotlinc,
+    ktlint, swiftlint, autoreconf, autoconf, automake, bison, flex, addr2line, gprof, llvm-cov, protoc
   : {}
-  cargo: {operands: [unknown], options: {flag: -q -V --offline --locked +nightly +stable}}
-  cargo build, b, check, c, test, t, nextest, bench, clippy, fmt, fix, doc, tree, metadata, clean, new, init:
+  pkg-config: {operands: [text], options: {flag: --cflags --libs --static}, prints: option}
+  gdb:
+    style: words
+    options: {debugger: -ex -iex --ex --eval-command, system: -p --pid, unknown: -x -ix --command --init-command}
+    effect: unknown  # it would run whatever is typed into it later
+    with: {-batch --batch: {effect: null}}
+  cargo: {operands: [unknown], options: {flag: -q -V --list --offline --locked +nightly +stable}}
+  cargo build, b, check, c, test, t, nextest, bench, clippy, fmt, fix, doc, tree, metadata, new, init, expand, llvm-cov:
     {options: {unknown: --config}}
+  cargo clean: {options: {remove: --target-dir, unknown: --config}}
   cargo run, r: {operands: [make, use], options: {unknown: --config}}
   cargo install, uninstall, add, remove, update: *install
   cargo publish, yank, login: *network
@@ -349,13 +405,20 @@ programs:
   go run: {operands: [task, use], style: words, options: {unknown: -exec -toolexec}}
   go env: {operands: [text], options: {system: -w -u}}
   go get, install: *install
-  go mod: *parent
+  go mod, tool: *parent
+  go tool cover, vet, nm, objdump: {style: words}
   go mod tidy, download: *install
   go mod init, verify, graph, why: {}
   mvn, mvnw, gradle, gradlew, sbt, bazel: {operands: [make]}
   java: {operands: [use], style: words}
-  dotnet, swift, mix, zig, dart, flutter: *parent
-  dotnet|swift|mix|zig|dart|flutter build, test, run, format, fmt, compile, analyze, clean: {}
+  swift, mix, zig, dart, flutter, stack, cabal: *parent
+  dotnet: {operands: [unknown], options: {flag: --info --list-sdks --list-runtimes}}
+  dotnet|swift|mix|zig|dart|flutter|stack|cabal build, test, run, format, fmt, compile, analyze, clean: {options: {text: --filter}}
+  dotnet sln, list: {}
+  dotnet new, ef: *parent
+  dotnet new console, classlib, web, webapi, mvc, xunit, nunit, mstest, sln, gitignore: {}
+  dotnet ef migrations: *parent
+  dotnet ef migrations add, list, script: {}
 
   # Other languages
   ruby, php, lua, Rscript: {operands: [script], bare: unknown, options: {flag: -w -l -c, use: -I}}
@@ -365,16 +428,24 @@ programs:
     instead: -e
     options: {flag: -p -n -w -l -c, suffix: -i, perl: -e}
   bundle exec: {operands: [command]}
-  rspec, rubocop, phpunit, phpstan: {}
+  rspec, rubocop, standardrb, brakeman, phpunit, pest, phpstan, psalm, phpcs, pint: {}
   rails, artisan: {operands: [unknown]}
-  rails test, routes: {}
+  rails test, routes, generate, g, about, zeitwerk:check: {}
+
+  # Harmless uses of programs that otherwise need a person
+  composer test, validate, show: {}
+  gem list: {operands: [text]}
+  rustup show: {}
+  terraform fmt, validate: {style: words}
+  apt list, search, show: {operands: [text]}
+  dpkg: {operands: [text], effect: install, with: {-l -L -s --list: {effect: null}}}
 
   # Needs a person
   ? curl, wget, ssh, scp, sftp, rsync, nc, ncat, socat, telnet, ftp, ping, dig, nslookup, http, gh, glab, aws, gcloud,
     gsutil, az, kubectl, helm, terraform, pulumi, ansible, ansible-playbook, vercel, netlify, heroku, fly, twine, psql,
     mysql, mongosh, redis-cli, mail, sendmail, ngrok
   : *network
-  apt, apt-get, dpkg, dnf, yum, apk, pacman, brew, snap, gem, pipx, uvx, rustup, composer: *install
+  apt, apt-get, dnf, yum, apk, pacman, brew, snap, gem, pipx, uvx, rustup, composer: *install
   ? sudo, su, doas, chown, chgrp, mount, umount, systemctl, service, launchctl, crontab, at, pkill, killall, reboot,
     shutdown, docker, podman, iptables, useradd, passwd, open, osascript
   : {effect: system}

@@ -43,6 +43,7 @@ class Walk:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.written: dict[str, str] = {}  # what redirects have put into files, which a later command may run
+        self.made = {limits.project}  # folders that are known to exist
         self._work = 0
         self._depth = 0
         self._left_loop: State | None = None  # where `break` or `continue` was met
