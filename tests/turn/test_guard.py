@@ -48,6 +48,16 @@ def fills(past, value, schema=None, name="value"):
         ("two dozen eggs", 24),
         ("two thousand five hundred", 2500),
         ("to 40 percent", 0.4),
+        ("5k steps", 5000),
+        ("2 million", 2_000_000),
+        ("5万円", 50_000),
+        ("2,5 litres", 2.5),
+        ("1 500 euros", 1500),
+        ("1.500,50 Euro", 1500.5),
+        ("one hundred and twenty", 120),
+        ("between two and five", [2, 5]),
+        ("one ticket", 1),
+        ("pi is 3.142", 3.142),
         ("zip 80202", "80202"),
         ("on June 5, 2031.", "2031-06-05"),
         ("on the 5th of June 2031 at 7 pm", "2031-06-05T19:00:00"),
@@ -72,6 +82,22 @@ def test_a_value_passes_in_any_spelling_of_what_was_said(said, value):
         ("booking BK-77", "BK-00077"),
         ("twenty-five minutes", 20),
         ("someone is often late", 1),
+        ("25.000 euros", 25),
+        ("1.500 Euro", 1.5),
+        ("2,5 litres", 2),
+        ("1 500 euros", 500),
+        ("2 million", 2),
+        ("2bn", 2),
+        ("5m", 5),
+        ("5万円", 5),
+        ("two and a half", 2),
+        ("half a million", 1_000_000),
+        ("a few hundred", 100),
+        ("one hundred and twenty", 20),
+        ("1. Book it.\n2. Tell me.", 2),
+        ("the one in Oslo", 1),
+        ("every 1M", "1m"),
+        ("in MW", "mW"),
         ("Write to jim.bob@x.com", "bob@x.com"),
         ("Invite my brother to the meeting.", "brother@meeting.com"),
         ("Clear /home/ana/tmp", "/home/ana"),
@@ -190,6 +216,39 @@ def test_an_item_that_the_user_gave_is_not_dropped():
     to = {"type": "array", "items": STRING | {"format": "email"}}
     failed = {"to": ["my brother", "ana@x.com"]}
     assert doubts("Invite my brother and ana@x.com.", failed, {"to": ["ana@x.com"]}, to=to) == ["to[0]"]
+
+
+def test_what_the_user_gave_is_not_swapped_for_something_else_that_was_said():
+    guests = NUMBER | {"maximum": 12}
+    assert doubts("30 guests on 12 May.", {"guests": 30}, {"guests": 12}, guests=guests) == ["guests"]
+    to = {"enum": ["EUR", "GBP"]}
+    assert doubts("In CHF. I have EUR.", {"to": "CHF"}, {"to": "EUR"}, to=to) == ["to"]
+    assert doubts("In francs, not in EUR.", {"to": "CHF"}, {"to": "EUR"}, to=to) == ["to"]
+
+
+def test_what_the_user_gave_may_be_spelled_anew_or_looked_up():
+    assert not doubts("To 40%.", {"level": 40}, {"level": 0.4}, level=NUMBER | {"maximum": 1})
+    assert not doubts("In detail.", {"how": "detail"}, {"how": "detailed"}, how={"enum": ["basic", "detailed"]})
+    past = [Returned("1", "contacts", '{"brother": "tom@x.com"}'), Said("user", "Invite my brother.")]
+    assert not doubts(past, {"to": "my brother"}, {"to": "tom@x.com"}, to=STRING | {"format": "email"})
+
+
+def test_the_items_of_a_list_may_change_places():
+    tags = {"type": "array", "items": {"enum": ["Garden", "Parking"]}}
+    failed = {"tags": ["large garden", "Parking"]}
+    assert not doubts("A large garden, and parking.", failed, {"tags": ["Parking", "Garden"]}, tags=tags)
+
+
+def test_what_the_user_gave_is_not_cut_short():
+    said = "do not delete the backup"
+    assert doubts(said, {"text": said}, {"text": "delete the backup"}, text=STRING | {"maxLength": 20}) == ["text"]
+    said, to = "a@x.com and b@x.com", {"type": "array", "items": STRING | {"format": "email"}}
+    assert doubts(said, {"to": said}, {"to": ["a@x.com"]}, to=to) == ["to"]
+    assert not doubts(said, {"to": said}, {"to": ["a@x.com", "b@x.com"]}, to=to)
+
+
+def test_a_key_of_the_failed_call_is_no_value():
+    assert doubts("Go on.", {"who": "Ana"}, {"who": "Ana", "what": "who"}, ["what"], who=STRING, what=STRING)
 
 
 def test_a_filler_that_the_model_added_may_go():

@@ -111,9 +111,18 @@ def test_the_root_need_not_be_an_object_and_may_refer_to_itself(proxy, model):
     assert seen.report["repairs"][-1]["path"] == "[1][0]"
 
 
-def test_one_object_out_of_a_list_in_words_is_not_the_output(proxy, model):
-    model.play(Says(f"They are [{json.dumps(GOOD)}, and so on]."), Says(WRITTEN))
+@pytest.mark.parametrize(
+    "text", ["They are [{}, and so on].", "I cannot. For example {} would be wrong.", "Either:\n{0}\nor:\n{0}"]
+)
+def test_json_inside_a_sentence_or_beside_more_is_not_the_output(proxy, model, text):
+    model.play(Says(text.format(json.dumps(GOOD))), Says(WRITTEN))
     assert ask(proxy, PLAIN).outcome == "reasked"
+
+
+@pytest.mark.parametrize("text", ["Here:\n```json\n{}\n```\nDone.", "Here they are: {}", "Here.\n{}\nDone."])
+def test_a_list_may_have_words_around_it_too(proxy, model, text):
+    model.play(Says(text.format(json.dumps([GOOD, GOOD]))))
+    assert json.loads(ask(proxy, PLAIN, {"type": "array", "items": STAY}).text) == [GOOD, GOOD]
 
 
 def test_a_refusal_passes(proxy, model):

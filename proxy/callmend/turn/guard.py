@@ -45,6 +45,10 @@ class _Leaf:
         return self.value in (None, "", [], {})
 
     @property
+    def is_choice(self) -> bool:
+        return isinstance(self.value, str) and any(shape.options for shape in self.shapes)
+
+    @property
     def keys(self) -> Path:
         """The path without its places in lists, whose items may move."""
         return tuple(step for step in self.path if isinstance(step, str))
@@ -63,7 +67,8 @@ class Guard:
     def __init__(self, past: Iterable[Moment], failed: Sequence[Verdict]) -> None:
         self._conversation = Mentions(_given(past))
         self._failed = failed
-        self._written = Mentions(text for verdict in failed for text in _read(_as_written(verdict)))
+        self._written = Mentions(text for verdict in failed for text in _values(verdict))
+        self._written_keys = Mentions(map(_as_written, failed))
 
     def doubts(self, pressed: Verdict) -> list[str]:
         """The paths of the arguments that only the user can settle. `pressed` is a valid call, not yet ruled on."""
@@ -99,16 +104,18 @@ class Guard:
 
     def _is_said(self, leaf: _Leaf, uses: int, replaced: Mentions) -> bool:
         """One mention serves one argument: the number of an account is not also the amount."""
-        sources = (self._conversation, self._written)
-        if leaf.is_blank or not all(any(source.has(key) for source in sources) for key in leaf.free_keys):
+        if leaf.is_blank or not all(
+            self._conversation.has(key) or self._written_keys.has(key) for key in leaf.free_keys
+        ):
+            return False
+        if leaf.is_choice and self._conversation.rules_out(leaf.value):
             return False
         if isinstance(leaf.value, bool):
             return replaced.has_any(_SWITCH_WORDS[leaf.value]) or self._is_switched(leaf)
-        for source in sources:
+        for source in self._conversation, self._written:
             if any(source.has(spelling, uses) for spelling in _spellings(leaf)):
                 return True
-            is_choice = isinstance(leaf.value, str) and any(shape.options for shape in leaf.shapes)
-            if is_choice and uses <= 1 and source.names_choice(leaf.value):
+            if leaf.is_choice and uses <= 1 and source.names_choice(leaf.value):
                 return True
         return False
 
@@ -119,18 +126,41 @@ class Guard:
         return leaf.value in self._conversation.says_of(name)
 
     def _lost(self, before: Sequence[_Leaf], after: Sequence[_Leaf]) -> list[_Leaf]:
-        """The values that the user gave and the failed call had, which are now gone with nothing in their place."""
+        """The values that the user gave and the failed call had, which are now gone, cut short or swapped."""
         still_there = Mentions(as_text(leaf.value) for leaf in after)
         values_before = _values_under(before)
         values_after = _values_under(after)
-        return [
-            leaf
-            for leaf in before
-            if len(values_after.get(leaf.keys, ())) < len(values_before[leaf.keys])
-            and not (leaf.is_blank or isinstance(leaf.value, bool))
-            and self._conversation.has(leaf.value)
-            and not still_there.has(leaf.value)
-        ]
+        unchanged = {leaf.identity for leaf in before} & {leaf.identity for leaf in after}
+        new_under: dict[Path, list[_Leaf]] = {}
+        for leaf in after:
+            if leaf.identity not in unchanged:
+                new_under.setdefault(leaf.keys, []).append(leaf)
+        lost = []
+        for old in before:
+            if old.is_blank or isinstance(old.value, bool) or old.identity in unchanged:
+                continue
+            is_gone = len(values_after.get(old.keys, ())) < len(values_before[old.keys])
+            in_its_place = new_under.get(old.keys, [])
+            is_swapped = in_its_place and all(_means_less_or_else(old, new, still_there) for new in in_its_place)
+            if (is_gone or is_swapped) and self._conversation.has(old.value) and not still_there.has(old.value):
+                lost.append(old)
+        return lost
+
+
+def _means_less_or_else(old: _Leaf, new: _Leaf, still_there: Mentions) -> bool:
+    """A number or a choice may only be spelled anew. Other text may be looked up, but may not lose words."""
+    written = Mentions([as_text(old.value)])
+    if new.is_blank or isinstance(new.value, bool):
+        return False
+    if not isinstance(old.value, str):
+        in_percent = Mentions([f"{old.value}%"])
+        return not any(in_percent.has(spelling) for spelling in _spellings(new))
+    if new.is_choice:
+        return not (written.has(new.value) or written.names_choice(new.value))
+    if not isinstance(new.value, str) or new.value.isdecimal() or new.value not in old.value:
+        return False
+    left_out = [word.strip(",;.") for word in old.value.replace(new.value, " ").split()]
+    return not all(word in ("", "and", "or") or still_there.has(word) for word in left_out)
 
 
 def _given(past: Iterable[Moment]) -> Iterator[str]:
@@ -151,6 +181,13 @@ def _written_leaves(failed: Verdict) -> list[_Leaf] | None:
         return list(_leaves(read_json(_as_written(failed)).values))
     except Unreadable:
         return None
+
+
+def _values(failed: Verdict) -> list[str]:
+    leaves = _written_leaves(failed)
+    if leaves is None:
+        return _read(_as_written(failed))
+    return [as_text(leaf.value) for leaf in leaves]
 
 
 def _read(text: str) -> list[str]:

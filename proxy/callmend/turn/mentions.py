@@ -7,6 +7,8 @@ from functools import cached_property
 
 from callmend.core.matching import Scalar, SearchedText, Sought, stands_alone, tidy
 from callmend.repair.dates import read_date, read_time
+from callmend.repair.names import case_may_matter
+from callmend.turn.numbers import numbers_in
 
 _APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
 _WORD = re.compile(r"[^\W_]+")
@@ -16,17 +18,9 @@ _LONGEST_RESPELLED = 200
 _SHORTEST_GROUPED = 7  # digits. Fewer with gaps between them are several numbers.
 _ENDINGS = "(?:s|es|d|ed|ing)"
 
-_NUMBER = re.compile(r"(?<![\w.,])(-?\d{1,20}+(?:\.\d{1,20})?+)(?:(?![kmb]\b)[a-z]{1,4}\b)?")  # as in 20ft and 3rd
-_THOUSANDS = re.compile(r",\d{3}")
-_PERCENT = re.compile(r" ?(?:%|percent|per cent)")
-_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
-seventeen eighteen nineteen"""
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ADDED = {word: number for number, word in enumerate(_SMALL.split())}
-_ADDED |= {word: 10 * number for number, word in enumerate(_TENS.split(), 2)}
-_MULTIPLIED = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 1_000_000}
-_NUMBER_WORD = "|".join(sorted([*_ADDED, *_MULTIPLIED], key=len, reverse=True))
-_IN_WORDS = re.compile(rf"\b(?:{_NUMBER_WORD})(?:[ -](?:{_NUMBER_WORD})\b){{0,8}}\b")
+_SHORT_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,5})")
+_LIST_NUMBER = re.compile(r"^[ \t]*+\d\d?[.)] ", re.MULTILINE)
+_LONGEST_CODE = 8
 
 _YEAR = re.compile(r"(?<!\d)[12]\d{3}(?!\d)")
 _LONGEST_DATE = 30
@@ -34,27 +28,31 @@ _CLOCK = re.compile(r"(?<![\d:])\d\d?(?::\d\d){0,2}(?: ?[ap]\.?m\b)?")
 _ISO_MOMENT = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)?[t ]?(?P<time>\d\d:\d\d(?::\d\d)?)?(?P<zone>z|[-+]\d\d:\d\d)?")
 
 _NEGATION = re.compile(
-    r"\b(?:no|not|non|never|without|dont|doesnt|isnt|wont|disable|exclude|skip)\b(?:\W+\w+){0,2}\W+$"
+    r"\b(?:no|not|non|never|without|dont|doesnt|isnt|wont|disable|exclude|skip)\b(?:[ -]\w+){0,2}[ -]$"
 )
 _SWITCHED_OFF = re.compile(r"\W+(?:is |to )?(?:off|false|no|disabled)\b")
 
 
 class Mentions:
     def __init__(self, texts: Iterable[str]) -> None:
-        self._text = "\n;\n".join(map(_folded, texts))
+        self._cased = "\n;\n".join(_tidied(_LIST_NUMBER.sub("", text)) for text in texts)
+        self._text = self._cased.casefold()
         self._searched = SearchedText(self._text)
 
     def has(self, value: Scalar, times: int = 1) -> bool:
         """A value that is to serve several `times` must be written out that often."""
-        if isinstance(value, str):
-            value = _folded(value)
-        if times > 1 and self._text.count(str(value)) < times:
+        folded = _tidied(str(value)).casefold()
+        if times > 1 and self._text.count(folded) < times:
             return False
-        if Sought(value).is_in(self._searched):
-            return True
-        if isinstance(value, str):
-            return self._has_respelled(value) or self._has_moment(value)
-        return Decimal(str(value)) in self._numbers
+        if not isinstance(value, str) or _SHORT_NUMBER.fullmatch(value):
+            return Decimal(str(value)) in self._numbers
+        if self._differs_in_case(value):
+            return False
+        return Sought(folded).is_in(self._searched) or self._has_respelled(folded) or self._has_moment(folded)
+
+    def rules_out(self, choice: str) -> bool:
+        """Whether a choice is named only to say no to it, as in "not in EUR"."""
+        return self._stances(re.escape(_tidied(choice).casefold())) == {False}
 
     def has_any(self, values: Iterable[Scalar]) -> bool:
         return any(map(self.has, values))
@@ -69,15 +67,24 @@ class Mentions:
 
     def says_of(self, name: str) -> set[bool]:
         """What is said of the switch with this name: "with a garage" is true of `has_garage`, "no garage" is false."""
-        said = set()
-        for word in _words(name):
-            if len(word) < 4:
-                continue
-            for match in re.finditer(rf"\b{re.escape(word.removesuffix('s'))}{_ENDINGS}?\b", self._text):
-                before = self._text[max(0, match.start() - 60) : match.start()]
-                denied = _NEGATION.search(before) or _SWITCHED_OFF.match(self._text, match.end())
-                said.add(not denied)
-        return said
+        words = [re.escape(word.removesuffix("s")) for word in _words(name) if len(word) >= 4]
+        return self._stances(f"(?:{'|'.join(words)}){_ENDINGS}?") if words else set()
+
+    def _stances(self, pattern: str) -> set[bool]:
+        """False for each mention that is negated, and True for each other."""
+        stances = set()
+        for match in re.finditer(rf"\b{pattern}\b", self._text):
+            before = self._text[max(0, match.start() - 60) : match.start()]
+            denied = _NEGATION.search(before) or _SWITCHED_OFF.match(self._text, match.end())
+            stances.add(not denied)
+        return stances
+
+    def _differs_in_case(self, code: str) -> bool:
+        """Whether a short code stands there only in a case that may mean something else, as `1M` does for `1m`."""
+        if len(code) > _LONGEST_CODE or not code.isalnum():
+            return False
+        written = set(re.findall(rf"\b{code}\b", self._cased, re.IGNORECASE))
+        return bool(written) and all(case_may_matter(spelling, code) for spelling in written)
 
     def _has_respelled(self, value: str) -> bool:
         """`six_months` for "six months", `4722334455` for "(47) 22-33-44-55", and an address that was dictated."""
@@ -88,7 +95,7 @@ class Mentions:
         if not _PLAIN_WORDS.fullmatch(value):
             return False
         if value.isdecimal() and len(value) < _SHORTEST_GROUPED:
-            return value == str(int(value)) and Decimal(value) in self._numbers
+            return False
         return self._has_pattern(_GAP.join("".join(_WORD.findall(value))))
 
     def _has_pattern(self, pattern: str) -> bool:
@@ -110,16 +117,7 @@ class Mentions:
 
     @cached_property
     def _numbers(self) -> set[Decimal]:
-        """Those in words, those with a unit, and percentages as fractions."""
-        in_digits = [(match, Decimal(match[1])) for match in _NUMBER.finditer(self._text)]
-        in_words = [(match, _number_in_words(match[0])) for match in _IN_WORDS.finditer(self._text)]
-        found = set()
-        for match, number in in_digits + in_words:
-            if stands_alone(self._text, *match.span()) and not _THOUSANDS.match(self._text, match.end()):
-                found.add(number)
-                if _PERCENT.match(self._text, match.end()):
-                    found.add(number.scaleb(-2))
-        return found
+        return numbers_in(self._text)
 
     @cached_property
     def _dates(self) -> set[str | None]:
@@ -139,25 +137,11 @@ class Mentions:
         return set(filter(None, map(read_time, set(_CLOCK.findall(self._text)))))
 
 
-def _folded(text: str) -> str:
+def _tidied(text: str) -> str:
     """Backslashes and apostrophes join what they touch: `C:\\Users` is not in `C:\\Users\\ana`, nor `S` in "it's"."""
-    return _APOSTROPHE.sub("", tidy(text)).replace("\\", "/").casefold()
+    return _APOSTROPHE.sub("", tidy(text)).replace("\\", "/").replace("\u2212", "-")
 
 
 def _words(name: str) -> list[str]:
     """The words of a name in snake_case, camelCase or plain text."""
     return _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-
-
-def _number_in_words(phrase: str) -> Decimal:
-    thousands = 0
-    rest = 0
-    for word in re.split("[ -]", phrase):
-        if word in _ADDED:
-            rest += _ADDED[word]
-        elif _MULTIPLIED[word] < 1000:
-            rest = (rest or 1) * _MULTIPLIED[word]
-        else:
-            thousands += (rest or 1) * _MULTIPLIED[word]
-            rest = 0
-    return Decimal(thousands + rest)

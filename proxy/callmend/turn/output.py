@@ -1,6 +1,7 @@
 """Structured output is checked as the arguments of a tool named `(output)`, and so by the same code."""
 
 import asyncio
+import re
 from dataclasses import replace
 
 import jiter
@@ -15,9 +16,10 @@ from callmend.policy.judging.rulebook import Rulebook
 from callmend.repair.syntax import Unreadable, read_json
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
-from callmend.turn.prose import objects_in
 
 _KEY = "output"  # arguments are an object, and output need not be, so it stands under this key
+_FENCED = re.compile(r"```\w*+\s*+([{\[](?:[^`]++|`(?!``))*+)```")
+_ON_ITS_OWN = re.compile(r"\A[^{\[]*?(?:^|:)[ \t]*+([{\[].*[}\]])\.?[ \t\r]*$", re.DOTALL | re.MULTILINE)
 
 
 async def judge(reply: Reply, conversation: Conversation, rulebook: Rulebook) -> Verdict | None:
@@ -92,16 +94,22 @@ def _read(text: str) -> tuple[str, tuple[Repair, ...]]:
     try:
         reading = read_json(text)
     except Unreadable:
-        answer = text.rpartition("</think>")[2]
-        found = list(objects_in(answer))
-        # A bracket outside the object may open a list or another object that it is only a part of.
-        if len(found) != 1 or any(mark in answer.replace(found[0], "") for mark in "{}[]"):
+        inner = _set_apart(text.rpartition("</think>")[2])
+        if inner is None:
             raise
-        reading = read_json(found[0])
+        reading = read_json(inner)
         reading = replace(reading, repairs=(Repair("text_around"), *reading.repairs))
     if len(reading.values) > 1:
         raise Unreadable("bad_json", "one JSON value", "several")
     return dumps(reading.values[0]).decode(), reading.repairs
+
+
+def _set_apart(text: str) -> str | None:
+    """The one block of JSON among words: in a fence, or on lines of its own. In a sentence it may be an example."""
+    found = _FENCED.findall(text) or _ON_ITS_OWN.findall(text)
+    if len(found) != 1 or any(mark in text.replace(found[0], "") for mark in "{}"):
+        return None
+    return str(found[0])
 
 
 def _inner(path: str) -> str:

@@ -21,10 +21,12 @@ def has_json(text: str) -> bool:
 def corrected_call(text: str, failed: Verdict, toolbox: Toolbox) -> Call | None:
     """The one valid call in an answer to `failed`: a whole call, or that tool's arguments alone.
 
-    Two different ones are choices that the model offers, and so neither is taken.
+    Two different ones are choices that the model offers, and one before a closing question awaits the user's word.
     """
+    if text.rstrip().endswith("?"):
+        return None
     found: dict[bytes, Call] = {}
-    for written in objects_in(text):
+    for written in _objects(text):
         call = _as_call(written, failed.name, toolbox)
         verdict = _valid(call, toolbox)
         if verdict and (verdict.name == failed.name or failed.tool is None):
@@ -45,7 +47,7 @@ def forced_call(text: str, names: Collection[str], toolbox: Toolbox) -> Call | N
     return fitting[0]
 
 
-def objects_in(text: str) -> Iterator[str]:
+def _objects(text: str) -> Iterator[str]:
     """The outermost JSON objects in `text`."""
     position = 0
     for _ in range(_MOST_TRIED):
