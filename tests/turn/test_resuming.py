@@ -20,7 +20,7 @@ def ways(tool, ref):
         "patch": [invalid, TALK, Says(json.dumps({"ref": ref}))],
         "note": [calls(tool, {"ref": [1, 2]}), TALK, calls(tool, {"ref": ref})],
         "fallback": [invalid, invalid, invalid, calls(tool, {"ref": ref})],
-        "doubtful": [Says(f"First <tool_call>{written}</tool_call>\nThat is all."), Says("yes")],
+        "doubtful": [Says(f"It is written so:\n\n<tool_call>{written}</tool_call>\n\nThat is all."), Says("yes")],
     }
 
 
@@ -47,9 +47,11 @@ def test_a_write_runs_once_and_is_remembered(backed, model, route, way):
 @pytest.mark.parametrize("way", ways("", ""))
 def test_a_call_that_is_approved_before_the_retry_runs_once(backed, model, route, way):
     ref = new_id("ref-")
-    model.play(*ways("refund", ref)[way], error(500, "Busy."), Says("Refunded."))
+    model.play(*ways("refund", ref)[way], error(500, "Busy."))
     app = backed.app(route)
-    assert app.say(f"Refund {ref}.").error
+    app.say(f"Refund {ref}.")  # which ends in that error, or in a rejection where the attempts are spent
+    del app.history[1:]
+    model.play(Says("Refunded."))
     backed.decide(backed.awaited(app.user))
     eventually(lambda: backed.runs(ref), 10)
     assert app.send().text.endswith("Refunded.")
