@@ -149,6 +149,14 @@ def test_a_write_is_a_repeat_only_if_no_other_write_came_between(hasty_shop, mod
     assert sorted(repeats) == [False] * 3 + [True] * 2
 
 
+def test_a_pending_write_is_no_repeat_once_another_waits_behind_it(hasty_shop, model, route, ref):
+    app = hasty_shop.app(route)
+    for state in ("on", "off", "on", "on"):
+        model.play(calls("refund", {"ref": f"{ref}-{state}"}), Says("It is pending."))
+        app.say(f"Turn it {state}.")
+    assert [each["arguments"]["ref"] for each in hasty_shop.queue(app.user)] == [f"{ref}-on", f"{ref}-off", f"{ref}-on"]
+
+
 def test_a_pending_write_that_is_made_again_is_one_approval_and_one_run(hasty_shop, model, route, ref):
     app = hasty_shop.app(route)
     for words in ("Refund me.", "Try again."):

@@ -106,6 +106,15 @@ def test_stop_after_the_whole_reply_was_sent(hasty_shop, model, route, ref, name
         assert model.requests[-1].body.count(f"charged {ref}".encode()) == told
 
 
+def test_a_refused_fallback_does_not_hide_the_turn_that_failed(hasty_shop, model, route, ref):
+    app = hasty_shop.app(route)
+    model.play(calls("charge", {"ref": ref}), error(500, "Busy."))
+    assert app.say().error
+    other_api = Route("messages" if route.api == "chat" else "chat", False)
+    assert hasty_shop.app(other_api, user=app.user).say().error.status_code == 409
+    assert knows(model, app, ref)
+
+
 def test_first_words_that_fit_two_turns_bring_neither(hasty_shop, model, route, ref):
     for number, app in enumerate(twins(hasty_shop, route, named=False)):
         model.play(calls("charge", {"ref": f"{ref}-{number}"}), Says(f"I bought number {number}."))

@@ -19,6 +19,7 @@ class Awaited:
     write: str = ""  # the key of its execution record, if callmend runs it
     held: bool = False  # the approval is that of another call of its reply
     arguments: str = ""  # only for a call that is missing from the transcript, because its turn broke off
+    batch: str = ""  # only for a write. A later batch has a greater id.
 
     @property
     def name(self) -> str:

@@ -74,27 +74,30 @@ class Recall:
         awaited = [call for call in news.awaited + turn.awaited if call.name not in turn.told]
         if others := codec.to_keep(ending, awaited, changed=memorable or progress.report.eventful):
             await self.memory.put(others)
-        if not memorable:
+        if not (memorable or turn.begun or self._shares_its_place):
             return
         landmarks = self.landmarks
         reply = [*landmarks.unfinished, *visible]
+        anchors = landmarks.anchors_of(reply)
+        answered = PastTurn(turn_id, turn.begun, words_in(reply)[:WORDS_KEPT], answered=True)
+        if not memorable:
+            await self.memory.keep_nothing(anchors, landmarks.place(), answered)
+            return
         real = Remembered(codec.transcript(ending), news.note, progress.reads, awaited, news.told + turn.told)
         real = (self._continued or Remembered(landmarks.unfinished)).followed_by(real)
-        answered = PastTurn(turn_id, turn.begun, words_in(reply)[:WORDS_KEPT], answered=True)
-        await self.memory.keep(landmarks.anchors_of(reply), real, shortened(real), landmarks.place(), answered)
+        await self.memory.keep(anchors, real, shortened(real), landmarks.place(), answered)
 
     async def keep_broken_off(self, turn_id: str, turn: TurnState) -> None:
         """For a turn that ends with no answer. A stream's client may go on from the part that it has."""
         if turn.begun or self._shares_its_place:
             words = without_spaces(self._codec.streamed_text())[:WORDS_KEPT]
-            await self.memory.note_broken_off(self.landmarks.place(), PastTurn(turn_id, turn.begun, words))
+            if turn.begun or words:
+                await self.memory.note_broken_off(self.landmarks.place(), PastTurn(turn_id, turn.begun, words))
         if others := self._codec.to_keep_when_broken_off(self.news.awaited + turn.begun):
             await self.memory.put(others)
 
     def _is_memorable(self, visible: list[JsonObject], turn: TurnState) -> bool:
-        if turn.begun or turn.told or self.news.note or self._continued or self._shares_its_place:
-            return True
-        if self._codec.has_announced:
+        if turn.told or self.news.note or self._continued or self._codec.has_announced:
             return True
         return self._codec.is_rearranged and self._history.signed.search(dumps(visible)) is not None
 

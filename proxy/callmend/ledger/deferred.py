@@ -15,11 +15,10 @@ from callmend.core.ports import StoreError
 from callmend.ledger import format1
 from callmend.ledger.admission import Admission
 from callmend.ledger.approvals import ApprovalOutcome, ApprovalRef, call_digest, read_outcome
-from callmend.ledger.issuing import is_write
 from callmend.ledger.records import unpack
 from callmend.ledger.services import Services
 from callmend.ledger.standing import Standing, rejected
-from callmend.ledger.tickets import WAITING, Ticket, WaitingBatch
+from callmend.ledger.tickets import WAITING, Ticket, WaitingBatch, is_write
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.policy.provenance.evidence import Evidence

@@ -8,16 +8,16 @@ from callmend.core.calls import Verdict
 from callmend.core.context import Context
 from callmend.core.remembered import Awaited
 from callmend.ledger.approvals import ApprovalRef, call_digest
-from callmend.ledger.tickets import Ticket, judged_entries
+from callmend.ledger.tickets import Ticket, is_write, judged_entries
 from callmend.ledger.writes import write_key
 
 
 def issue(
     batch: Batch, context: Context, ids: Sequence[str], since_last_write: dict[str, str], awaited: Sequence[Awaited]
 ) -> list[Ticket]:
-    """A call is a repeat if the same call is still pending, or has run with no other write after it."""
+    """A call is a repeat if the same call has run or is still pending, with no other write after it."""
     recent = dict(since_last_write)
-    deferred = {call.call: call for call in awaited if call.write}
+    deferred = _repeatable(awaited)
     tickets = []
     for call, entry in zip(batch.calls, judged_entries(batch, context, ids), strict=True):
         verdict = call.verdict
@@ -54,5 +54,7 @@ def note_run(since_last_write: dict[str, str], ticket: Ticket, verdict: Verdict)
     since_last_write[ticket.call] = ticket.write
 
 
-def is_write(verdict: Verdict) -> bool:
-    return verdict.execution is not None and not verdict.execution.read_only
+def _repeatable(awaited: Sequence[Awaited]) -> dict[str, Awaited]:
+    """The pending calls by their digest, but for the writes behind which a later batch waits with another."""
+    latest = max((call.batch for call in awaited), default="")
+    return {call.call: call for call in awaited if call.write and call.batch in ("", latest)}

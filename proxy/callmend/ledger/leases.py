@@ -61,7 +61,8 @@ class Leases:
             if self._held:
                 with suppress(StoreError):
                     await self._beat()
-            swaps, self._to_release = self._to_release, []
+            swaps = self._to_release
+            self._to_release = []
             await self._delete(swaps)
 
     async def alive(self, names: Sequence[str], surely: bool = False) -> set[str]:

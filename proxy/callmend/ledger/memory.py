@@ -15,11 +15,11 @@ from callmend.core.remembered import MAX_RESTORED_BYTES, Remembered
 from callmend.jsontext import Json, JsonObject, dumps, loads
 from callmend.ledger.records import KEPT_SECONDS, Transaction, lock, parse, unpack
 from callmend.ledger.scopes import format_1_scope, memory_flag, memory_scope
-from callmend.ledger.stops import PastTurn, with_turn
+from callmend.ledger.stops import PastTurn, is_answered, with_turn
 
 log = logging.getLogger("callmend")
 
-_AMBIGUOUS = b"ambiguous"  # two exchanges have had this anchor
+_AMBIGUOUS = b"ambiguous"  # two turns have had this anchor, or one that has nothing to put back
 _INLINE_BYTES = 4096
 
 
@@ -42,7 +42,7 @@ class Recalled:
     """What the store has for one conversation. Its replies go by their number."""
 
     memories: dict[int, Remembered] = field(default_factory=dict)  # in order
-    known: set[int] = field(default_factory=set)  # those, and the replies whose anchor is ambiguous
+    known: set[int] = field(default_factory=set)  # those, and the replies that are on record with nothing to put back
     turns: dict[str, list[PastTurn]] = field(default_factory=dict)  # by the place at which they began
 
 
@@ -78,15 +78,17 @@ class Memory:
     ) -> None:
         """Keeps the exchange of a `turn` that began at `place`, and is now answered."""
         with _surviving_outage():
-            packed = await self._packed(memory, shortened)
-            async with lock(self._place_key(place)):
-                while not await self._try_to_keep(anchors, packed, place, turn):
-                    pass
+            await self._keep(anchors, await self._packed(memory, shortened), place, turn)
+
+    async def keep_nothing(self, anchors: Sequence[str], place: str, turn: PastTurn) -> None:
+        """For an answered turn whose client has seen it all. Its reply is then never taken for another turn's."""
+        with _surviving_outage():
+            await self._keep(anchors, _AMBIGUOUS, place, turn)
 
     async def note_running(self, transaction: Transaction, place: str, turn: PastTurn) -> None:
         """Notes what a turn has begun, in case it never answers. It holds once `transaction` is committed."""
         turns = await self._turns_at(transaction, place)
-        if not any(other.id == turn.id and other.answered for other in turns):
+        if not is_answered(turns, turn.id):
             self._list(transaction, place, with_turn(turns, turn))
 
     async def note_broken_off(self, place: str, turn: PastTurn) -> None:
@@ -122,18 +124,20 @@ class Memory:
             stored.short = stored.whole if shortened == memory.items else await self._put_apart(dumps(shortened))
         return dumps(stored)
 
-    async def _try_to_keep(self, anchors: Sequence[str], packed: bytes, place: str, turn: PastTurn) -> bool:
-        transaction = Transaction(self._state)
+    async def _keep(self, anchors: Sequence[str], packed: bytes, place: str, turn: PastTurn) -> None:
         keys = [self._key(anchor) for anchor in anchors]
-        turns = await self._turns_at(transaction, place, *keys)
-        is_answered_again = any(other.id == turn.id and other.answered for other in turns)
-        for key in keys:
-            if transaction.stored(key) in (None, packed):
-                transaction.set(key, packed)
-            elif not is_answered_again:
-                transaction.set(key, _AMBIGUOUS)
-        self._list(transaction, place, with_turn(turns, turn))
-        return await transaction.commit() is None
+        async with lock(self._place_key(place)):
+            while True:
+                transaction = Transaction(self._state)
+                turns = await self._turns_at(transaction, place, *keys)
+                for key in keys:
+                    if transaction.stored(key) in (None, packed):
+                        transaction.set(key, packed)
+                    elif not is_answered(turns, turn.id):  # if it is, the anchor holds its own first answer
+                        transaction.set(key, _AMBIGUOUS)
+                self._list(transaction, place, with_turn(turns, turn))
+                if await transaction.commit() is None:
+                    return
 
     async def _turns_at(self, transaction: Transaction, place: str, *also_read: str) -> list[PastTurn]:
         await transaction.read(self._place_key(place), memory_flag(self._scope), *also_read)

@@ -111,28 +111,21 @@ class RequestLedger:
 
     def _take_in_hand(self, batch: Batch) -> LiveBatch:
         """A batch that was resumed, or judged anew under an edited policy, keeps its entries and its approvals."""
-        ids: Sequence[str] = ()
-        approvals: Sequence[ApprovalRef | None] = ()
         checkpoint = self._checkpoint
         self._checkpoint = None
-        if checkpoint and checkpoint.progress.replies != batch.attempt:
-            checkpoint = None
-        if checkpoint and checkpoint.passed and self._may_replay(batch, checkpoint):
-            return self._replay(batch, checkpoint)
-        if self._in_hand:
-            ids = [ticket.entry.id for ticket in self._in_hand.tickets]
-            approvals = self._in_hand.queued_with or ()
-        elif checkpoint and not checkpoint.passed:
-            ids = checkpoint.entries
-            approvals = checkpoint.approvals
-        live = self._new_batch(batch, ids)
-        if checkpoint and ids:
-            live.tickets = as_claimed(live.tickets, checkpoint.writes)
-        if self._in_hand:
-            live.lease = self._in_hand.lease
-        if approvals and live.tickets[0].entry.id == ids[0]:
-            live.queued_with = list(approvals)
-            self._hand_on(live, approvals)
+        if earlier := self._in_hand:
+            live = self._new_batch(batch, [ticket.entry.id for ticket in earlier.tickets])
+            live.lease = earlier.lease
+            self._hand_on(live, earlier.queued_with or ())
+            return live
+        if checkpoint is None or not self._goes_on_from(batch, checkpoint):
+            return self._new_batch(batch, ())
+        live = self._new_batch(batch, checkpoint.entries)
+        live.tickets = as_claimed(live.tickets, checkpoint.writes)
+        if checkpoint.passed:
+            live.is_replay = True
+        else:
+            self._hand_on(live, checkpoint.approvals)
         return live
 
     def _new_batch(self, batch: Batch, ids: Sequence[str]) -> LiveBatch:
@@ -143,22 +136,22 @@ class RequestLedger:
         return LiveBatch(self._services, self._context, self.turn, batch, tickets)
 
     def _hand_on(self, live: LiveBatch, approvals: Sequence[ApprovalRef | None]) -> None:
+        """Gives a batch the approvals that it was queued with. One that no longer fits its call becomes spare."""
+        if approvals:
+            live.queued_with = list(approvals)
         for index, approval in enumerate(approvals):
             if approval and not (index < len(live.tickets) and live.keep_approval(index, approval)):
                 self.turn.state.spare.append(approval)
 
-    def _may_replay(self, batch: Batch, checkpoint: Checkpoint) -> bool:
-        """Only a marked retry gets the client's calls a second time."""
+    def _goes_on_from(self, batch: Batch, checkpoint: Checkpoint) -> bool:
+        """Whether `batch` is the checkpoint's own. Only a marked retry gets the client's calls a second time."""
+        if checkpoint.progress.replies != batch.attempt:
+            return False
+        if not checkpoint.passed or any(checkpoint.writes):
+            return True
         journal = self.turn.journal
         is_marked = journal is not None and journal.attempt.is_marked
-        has_client_calls = any(call.verdict.execution is None for call in batch.calls)
-        return is_marked or any(checkpoint.writes) or not has_client_calls
-
-    def _replay(self, batch: Batch, checkpoint: Checkpoint) -> LiveBatch:
-        live = self._new_batch(batch, checkpoint.entries)
-        live.tickets = as_claimed(live.tickets, checkpoint.writes)
-        live.is_replay = True
-        return live
+        return is_marked or all(call.verdict.execution for call in batch.calls)
 
     async def _advance(self, live: LiveBatch, progress: Progress) -> list[CallOutcome] | None:
         if not live.is_replay and not live.queued_with and any(failures := live.failures):

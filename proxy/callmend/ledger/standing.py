@@ -49,10 +49,8 @@ class Standing:
         return self.transaction.stored(self.key) is not None
 
     def seconds_to_expiry(self) -> float:
-        return (
-            min(ticket.approval.expires for ticket in self.tickets if ticket.approval and not self.has_started(ticket))
-            - time.time()
-        )
+        waiting = [ticket for ticket in self.tickets if not self.has_started(ticket)]
+        return min(ticket.approval.expires for ticket in waiting if ticket.approval) - time.time()
 
     def has_started(self, ticket: Ticket) -> bool:
         return bool(ticket.write) and self.transaction.stored(ticket.write) is not None

@@ -37,6 +37,10 @@ def with_turn(turns: Sequence[PastTurn], turn: PastTurn) -> list[PastTurn]:
     return [*others, turn]
 
 
+def is_answered(turns: Sequence[PastTurn], turn_id: str) -> bool:
+    return any(turn.id == turn_id and turn.answered for turn in turns)
+
+
 async def left_unanswered(turns: Sequence[PastTurn], leases: Leases) -> list[PastTurn]:
     """Those that got no answer, and whose client has left."""
     unanswered = [turn for turn in turns if not turn.answered]
@@ -50,7 +54,8 @@ async def stopped_at(turns: Sequence[PastTurn], words: str, is_named: bool, leas
     answered = [turn for turn in turns if turn.answered and (turn.words or "").startswith(words)]
     if is_named:
         # A client may have put words of its own in the place of the reply.
-        fitting = [turn for turn in turns if not turn.answered] or answered
+        unanswered = [turn for turn in turns if not turn.answered]
+        fitting = [turn for turn in unanswered if turn.calls or _may_have_said(turn, words)] or answered
     else:
         fitting = [turn for turn in await left_unanswered(turns, leases) if _may_have_said(turn, words)]
         if words:

@@ -55,6 +55,10 @@ def new_entry_id() -> str:
     return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(6)}"  # rising, which keeps the store's index cheap
 
 
+def is_write(verdict: Verdict) -> bool:
+    return verdict.execution is not None and not verdict.execution.read_only
+
+
 def source_calls(batch: Batch) -> list[Call]:
     """The calls as the model wrote them, once each, in a form that can be stored."""
     written = {id(call.verdict.call): call.verdict.call for call in batch.calls}
@@ -78,6 +82,7 @@ def awaited_calls(tickets: Sequence[Ticket], verdicts: Sequence[Verdict]) -> lis
             write=ticket.write,
             held=ticket.approval is None,
             arguments=verdict.call.arguments[:_QUOTED] or "{}",
+            batch=tickets[0].entry.id if is_write(verdict) else "",
         )
         calls.append(call)
     return calls

@@ -135,7 +135,8 @@ class History(ABC):
                 self.forget(place)
 
     def _put_back(self, remembered: Remembered, span: slice) -> None:
-        ours, theirs = self.unanswered(remembered.items), self.unanswered(self.items[span])
+        ours = self.unanswered(remembered.items)
+        theirs = self.unanswered(self.items[span])
         if ours.keys() != theirs.keys():
             return  # the client has added or removed a call, so its results would not fit
         for call_id, call in theirs.items():
