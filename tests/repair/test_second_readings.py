@@ -75,6 +75,8 @@ VALUES = [
     (enum("MB/s", "GB/s"), "Mb/s", REASK),
     (enum("100Mb", "1Gb"), "100MB", REASK),
     (enum("мВт", "кВт"), "МВт", REASK),
+    (enum("mbar", "bar"), "Mbar", REASK),
+    (enum("HH:mm", "iso"), "hh:mm", REASK),
     (enum("Co", "Fe"), "CO", REASK),
     (enum("ms", "s"), "mS", REASK),
     (enum("mm", "cm"), "Mm", REASK),
@@ -128,6 +130,14 @@ VALUES = [
             "北京，上海",
             "北京和上海",
             "red; green",
+            "猫と犬",
+            "사과와 배",
+            "राम और श्याम",
+            "דנה ויוסי",
+            "Ana And Bo",
+            "AAPL MSFT",
+            "ana@example.com/bo@example.com",
+            "bug\u2028ui",
             "a@example.com b@example.com",
             "a@example.com & b@example.com",
             "ana@example.com und bo@example.com",
@@ -158,7 +168,7 @@ VALUES = [
     ),
     *(
         (array(STR), text, [text])
-        for text in ("ana@example.com", "New York", "src/main.py", "東京", "good first issue")
+        for text in ("ana@example.com", "New York", "src/main.py", "東京", "ありがとう", "R&D", "good first issue")
     ),
     # What a browser takes is a URI.
     *(
@@ -194,6 +204,8 @@ NULLS = [
     (record("where", where=ROW), {"where": {"owner": None, "state": "old"}}, REASK),
     (record("id", id=INT, changes=ROW), {"id": 1, "changes": {"owner": None, "state": "old"}}, REASK),
     (record("where", where=ROW), {"where": '{"owner": null}'}, REASK),
+    (record(rowFilter=ROW), {"rowFilter": {"owner": None, "state": "old"}}, REASK),
+    (record(id=INT, due=STR | {"description": "null clears it", "default": None}), {"id": 1, "due": None}, REASK),
     (ROW, {"Owner": None}, REASK),
     (ROW, {"arguments": {"owner": None}}, REASK),
     (record("id", id=INT, due=STR | {"description": "Pass null to remove the date."}), {"id": 1, "due": None}, REASK),
@@ -348,7 +360,9 @@ WRITTEN = [
     ('[Calling tool="act"]\n[Calling tool=act({"id": 4})]', [{}, {"id": 4}]),
     ('[Calling tool="act" path="a"', REASK),
     ('[Calling tool="act" path="a" force]', REASK),
-    # A closing tag written twice.
+    (qwen("<parameter=path>\na\n<Parameter=force>\nfalse\n</parameter>"), REASK),
+    # A tag written twice.
+    (glm("<arg_key>path</arg_key><arg_value><arg_value>a</arg_value>"), REASK),
     (invoke('<parameter name="path">a</parameter></parameter>\n<parameter name="id">1</parameter>'), REASK),
     (glm("<arg_key>path</arg_key><arg_value>a</arg_value></arg_value>"), REASK),
     (glm("<arg_key>path</arg_key></arg_key><arg_value>a</arg_value>"), REASK),

@@ -15,7 +15,7 @@ _SUFFIX = re.compile(r"(?::\d{1,6}|\(\))\Z")
 
 _WORD = re.compile(r"(\d?)[ _]?([^\W\d_]+)")
 # Units in which b is a bit and B a byte, m is milli and M mega, or p is pico and P peta. A Cal is 1,000 cal.
-_UNIT = re.compile(r"[kmgtp]?i?b(?:ps)?|[mp](?:[mgslwvajnftchωΩ]|wh|ah|hz|pa|ev|sv|ohm)|cal", re.IGNORECASE)
+_UNIT = re.compile(r"[kmgtp]?i?b(?:ps)?|[mp](?:[mgslwvajnftchωΩ]|wh|ah|hz|pa|ev|sv|ohm|bar|mol)|cal", re.IGNORECASE)
 _PREFIXED_UNIT = re.compile(r"[mMpPмМпП][A-ZА-Я][a-zа-я]{0,2}")  # any other, known by its capital: mGy, мВт
 _PLAIN_WORDS = ("on", "no", "ok", "up", "in")
 
@@ -36,13 +36,18 @@ def case_may_matter(written: str, name: str) -> bool:
         start += len(word)
         if other == word or word.lower() in _PLAIN_WORDS:
             continue
-        if len(letters) == 1 or (digit and len(word) <= 2) or (len(word) > 1 and _UNIT.fullmatch(word)):
-            return True
-        if _PREFIXED_UNIT.fullmatch(word) and _PREFIXED_UNIT.fullmatch(other):
+        if len(letters) == 1 or (digit and len(word) <= 2) or _is_symbol(word, other):
             return True
         if len(letters) == 2 and {word, other} != {word.lower(), word.upper()}:  # Nm is no nm, and Co is no CO
             return True
     return False
+
+
+def _is_symbol(word: str, other: str) -> bool:
+    """Whether a word in these two spellings is a unit, or a field of a date's format, such as `HH`."""
+    if _PREFIXED_UNIT.fullmatch(word) and _PREFIXED_UNIT.fullmatch(other):
+        return True
+    return len(word) > 1 and (len(set(word)) == 1 or _UNIT.fullmatch(word) is not None)
 
 
 def is_other_option(written: str, name: str) -> bool:

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from callmend.jsontext import Json
 from callmend.repair.dates import read_date, read_date_time, read_time
 from callmend.repair.names import Spellings, case_may_matter
+from callmend.repair.several import is_one_item
 from callmend.repair.strings import misreads_backslash
 from callmend.repair.syntax import Unreadable, read_json, read_number
 from callmend.schema.shapes import Shape
@@ -27,19 +28,6 @@ _COMMA = re.compile("[,，、]")
 _COMMA_GROUPS = re.compile(r"-?[1-9](?:\d?(?:,\d{3})+|\d\d,\d{3}|\d?(?:,\d\d)+,\d{3})(?:\.\d+)?")  # 1,250 or 1,25,500
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _NUMERIC_FORMATS = re.compile(r"u?int\d*|integer|long|number|decimal|double|float")
-
-# Signs that a string holds several values.
-_SEVERAL = re.compile(
-    r"""[,;|，、；｜﹐﹑､،؛፣፤၊·•・\n\r\t]                # a separator
-    | \A(?:[\[{("'<] | (?:[-*]|\d\d?[.)])\s)           # a bracket, a quote, markup or a bullet
-    | </\w
-    | \s--?[^\W\d] | \s(?:&&?|[+/])\s                  # a command line, or a joining sign
-    | \s(?:and|or|AND|OR|und|oder|et|ou|y|e|o|en|och|og|и|или|ve|dan|và|أو)\s | \sو | [和与與及或]
-    """,
-    re.VERBOSE,
-)
-_ADDRESS = re.compile(r"[./@#]\w|\w[-_]\d|\A\d+\Z")  # a word that is a path, an address, an id or a number
-_NOTHING = ("", "null", "none", "nil", "n/a")
 
 
 def number_from_string(value: Json, shape: Shape) -> Json:
@@ -89,7 +77,9 @@ def date_spelling(value: Json, shape: Shape) -> Json:
     readers = [_DATE_READERS[name] for name in shape.says("format") if name in _DATE_READERS]
     if any(map(_DATE_PATTERN.search, shape.says("pattern") + shape.says("format"))):  # some are checked as formats
         readers.append(read_date)
-    return (readers and readers[0](value)) or DECLINE
+    if not readers:
+        return DECLINE
+    return readers[0](value) or DECLINE
 
 
 def json_in_string(value: Json, shape: Shape) -> Json:
@@ -118,7 +108,7 @@ def wrap_in_list(value: Json, shape: Shape) -> Json:
     if isinstance(value, dict):  # `{"items": […]}` is a wrapper, and no item
         fits = value and any(value.keys() <= item.declared.keys() for item in shape.item(0).shapes)
     elif isinstance(value, str):
-        fits = _is_one_item(value) or (_is_enum(shape) and shape.item(0).accepts(value))
+        fits = is_one_item(value) or (_is_enum(shape) and shape.item(0).accepts(value))
     else:
         fits = True
     return [value] if fits else DECLINE
@@ -170,16 +160,6 @@ def decode(text: str) -> Json:
 @lru_cache(64)
 def _members(shape: Shape) -> Spellings:
     return Spellings(option for option in shape.options or () if isinstance(option, str))
-
-
-def _is_one_item(text: str) -> bool:
-    if text.strip().lower() in _NOTHING or _SEVERAL.search(text.lstrip()):
-        return False
-    words = text.split()
-    addresses = [word for word in words if _ADDRESS.search(word)]
-    if len(words) > 1 and len(addresses) == len(words):
-        return False
-    return sum(not word[0].isdigit() for word in addresses) < 2
 
 
 def _is_enum(shape: Shape) -> bool:

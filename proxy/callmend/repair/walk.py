@@ -25,7 +25,6 @@ _OPENER = re.compile(r"[\[{(]")
 _LIST_MAKERS = (rules.wrap_in_list, rules.comma_list)
 _ALWAYS_POSSIBLE = (rules.string_from_number, rules.wrap_in_list, rules.unwrap_list)
 _COMMAND_KEYS = {"command", "cmd", "argv", "args", "arguments", "entrypoint"}
-_SPECIAL_KEYS = _COMMAND_KEYS | nulls.KEYS_WHERE_NULL_COUNTS
 
 
 class Change(Struct, frozen=True, gc=False):
@@ -162,7 +161,9 @@ class Walk:
             if not (inner.changes or self._keeps_nulls) and nulls.means_absent(key, item, shape):
                 del members[key]
                 inner = Attempt(None, [Change("null_for_optional", (), item, None)])
-            elif key.lower() in _SPECIAL_KEYS and (_is_command_line(key, item, inner) or _loses_null(key, inner)):
+            elif key in _COMMAND_KEYS and _wraps_words(item, inner):
+                continue  # as the only item of a list, `git status` would be the name of one program
+            elif nulls.count_under(key) and any(change.rule == "null_for_optional" for change in inner.changes):
                 continue
             else:
                 members[key] = inner.value
@@ -201,16 +202,8 @@ def _evades(rule: rules.Rule, value: Json, shape: Shape) -> bool:
     return shape.admits(value)
 
 
-def _is_command_line(key: str, value: Json, attempt: Attempt) -> bool:
-    """As the only item of a list, `git status` would be the name of one program."""
-    wrapped = key in _COMMAND_KEYS and isinstance(value, str) and attempt.value == [value]
-    return wrapped and len(value.split(maxsplit=1)) > 1
-
-
-def _loses_null(key: str, attempt: Attempt) -> bool:
-    if key.lower() not in nulls.KEYS_WHERE_NULL_COUNTS:
-        return False
-    return any(change.rule == "null_for_optional" for change in attempt.changes)
+def _wraps_words(value: Json, attempt: Attempt) -> bool:
+    return isinstance(value, str) and attempt.value == [value] and len(value.split(maxsplit=1)) > 1
 
 
 def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-_OF_AN_ARGUMENT = r"(?:\w{1,16}[:|_])?(?:para?m[a-z]{0,6}|arg_(?:key|value))"
+_OF_AN_ARGUMENT = r"(?:\w{1,16}[:|_])?(?i:para?m[a-z]{0,6}|arg_(?:key|value))"
 _AFTER_A_CLOSER = re.compile(r"[ \t]{0,16}(?:[\r\n<]|\Z)")
-_BEFORE_A_MENTION = " \"'`("
+_BEFORE_A_MENTION = (" ", '"', "'", "`", "(")
 
 
 def has_slipped_tag(value: str, key: str, missing: Collection[str]) -> bool:
