@@ -20,6 +20,7 @@ from callmend.schema.values import Path
 
 _WRAPPERS = ("arguments", "parameters", "properties", "args", "params", "kwargs", "input", "function")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name")
+_MOST_KEYS_OF_A_WRAPPER = 4
 _MARKS = re.compile(r"[\W_]+")
 _UNDECIDED = Problem(
     "pattern_limit",
@@ -75,8 +76,11 @@ class Checker:
         changes: list[Change] = []
         problems: list[Problem] = []
         node = self.contract.node
-        value = self._without_injected(self._unwrapped(self._without_injected(written), changes))
-        value = self._split(self._known(self._renamed(value, changes, problems), changes, problems), changes)
+        value = self._unwrapped(self._without_injected(written), changes)
+        value = self._without_injected(value)
+        value = self._renamed(value, changes, problems)
+        value = self._known(value, changes, problems)
+        value = self._split(value, changes)
         nested = self._shaping.nested
         if nested:
             value = nested(value, changes, problems)
@@ -104,8 +108,13 @@ class Checker:
 
     def _wrapper(self, value: JsonObject) -> tuple[str, JsonObject] | None:
         """The key that holds the real arguments, when the rest only repeats the tool's name or kind."""
-        keys = [key for key, item in value.items() if not self._is_label(key, item)] if len(value) <= 4 else []
-        if len(keys) != 1 or self.meant(key := keys[0]) or not (key.lower() in _WRAPPERS or self._is_name(key)):
+        if len(value) > _MOST_KEYS_OF_A_WRAPPER:
+            return None
+        keys = [key for key, item in value.items() if not self._is_label(key, item)]
+        if len(keys) != 1:
+            return None
+        [key] = keys
+        if self.meant(key) or not (key.lower() in _WRAPPERS or self._is_name(key)):
             return None
         if not self.contract.closed and self.contract.node.accepts(value):
             return None
@@ -144,7 +153,9 @@ class Checker:
 
         def respelled(key: str) -> str | None:
             name = self._spellings.find(key) if key not in self.contract.declared else None
-            return name if name and (name.casefold() == key.casefold() or (strict and self.meant(key) != key)) else None
+            if name is None or name.casefold() == key.casefold():
+                return name
+            return name if strict and self.meant(key) != key else None
 
         for key in value:
             if (name := respelled(key)) and is_other_option(key, name):

@@ -60,7 +60,8 @@ class Escapes:
 
 def _meaning(escape: str, quote: str) -> str:
     """The character that `escape` stands for, or `escape` itself when it stands for none."""
-    letter, digits = escape[1], escape[2:]
+    letter = escape[1]
+    digits = escape[2:]
     if letter in _DISPUTED[quote] and (digits or letter not in "xU"):
         raise TwoReadings
     if digits:

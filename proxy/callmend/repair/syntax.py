@@ -26,7 +26,7 @@ _END_TOKEN = re.compile(
     r"<[|｜][\w▁/]{1,40}[|｜]>|</[\w:|｜▁ -]{1,40}>|<\w{1,40}\|>|<(?:eos|end_\w{1,40})>|\[/[A-Z_]{1,40}\]|`{3,}+"
 )
 _CONSTANTS = {"true": True, "false": False, "null": None}
-_PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _NOT_FINITE = {"nan", "inf", "infinity"}
 _MAX_DIGITS = 4300  # Python's own limit, past which reading an integer takes quadratic time
 
@@ -274,9 +274,9 @@ class _Reader:
     def _word(self) -> Json:
         match = _WORD.match(self._text, self._at)
         word = match[0] if match else ""
-        if word in _PYTHON_CONSTANTS:
-            self._note("python_literal", word, _PYTHON_CONSTANTS[word])
-        if (constant := _PYTHON_CONSTANTS.get(word, word)) in _CONSTANTS:
+        if word in PYTHON_CONSTANTS:
+            self._note("python_literal", word, PYTHON_CONSTANTS[word])
+        if (constant := PYTHON_CONSTANTS.get(word, word)) in _CONSTANTS:
             self._at += len(word)
             return _CONSTANTS[constant]
         if (number := read_number(word)) is not None:

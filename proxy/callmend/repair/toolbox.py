@@ -145,10 +145,12 @@ class Toolbox:
             reading, found = read_surveyed(f'"{call.arguments}"')
         if len(reading.values) > 1:
             return self._glued(call, tool, reading, found, repairs)
-        value, respellings = reading.values[0], reading.repairs
+        value = reading.values[0]
+        respellings = reading.repairs
         if not isinstance(value, dict):
             value, repair = _object(value)
-            respellings, found = (*respellings, repair), survey(value)
+            respellings += (repair,)
+            found = survey(value)
         checked = self._checkers[tool.name].check(value, found)
         untouched = checked.value is value and not respellings
         return [_verdict(call, tool, checked, repairs + respellings, untouched)]

@@ -107,7 +107,8 @@ def _list_required(schema: JsonObject) -> None:
     """Draft 3 says `required: true` on the property itself."""
     if isinstance(schema.get("required"), bool):
         del schema["required"]
-    required, properties = schema.get("required", []), schema.get("properties", {})
+    required = schema.get("required", [])
+    properties = schema.get("properties", {})
     if isinstance(required, list) and isinstance(properties, dict) and all(isinstance(name, str) for name in required):
         marked = [name for name, item in properties.items() if isinstance(item, dict) and item.get("required") is True]
         if required or marked:

@@ -35,12 +35,13 @@ def _zone_optional(check: Callable[[str], bool]) -> Callable[[str], bool]:
     return lambda text: check(text if _ZONE.search(text[-6:]) else text + "Z")
 
 
-def _or_as_browsers_take_it(check: Callable[[str], bool]) -> Callable[[str], bool]:
-    return lambda text: check(text) or _is_browser_url(text)
+_is_strict_uri = _format("uri")
 
 
-def _is_browser_url(text: str) -> bool:
-    """zod and pydantic write `format: uri`, and both then read the value by the WHATWG's standard."""
+def _is_uri(text: str) -> bool:
+    """zod and pydantic write `format: uri`, and both then read the value as browsers do."""
+    if _is_strict_uri(text):
+        return True
     from pydantic import AnyUrl  # slow to import, and seldom needed
 
     try:
@@ -52,7 +53,7 @@ def _is_browser_url(text: str) -> bool:
 
 # The formats that are asserted, in every draft. Any other is a note.
 _FORMATS = {name: _format(name) for name in ("date", "email", "uuid", "ipv4", "ipv6")}
-_FORMATS["uri"] = _or_as_browsers_take_it(_format("uri"))
+_FORMATS["uri"] = _is_uri
 _FORMATS |= {name: _zone_optional(_format(name)) for name in ("date-time", "time")}
 
 

@@ -272,7 +272,8 @@ def _ways(begun: Parts, parts: Iterable[Part]) -> list[Parts]:
     """The ways to satisfy `parts` beside `begun`. A union that is reached twice has its branch chosen once."""
     ways: list[Parts] = []
     stack = [_extended(begun, parts, [])]
-    without_branches, steps = stack[0][0], 0
+    without_branches = stack[0][0]
+    steps = 0
     while stack:
         way, unions = stack.pop()
         if not unions:
@@ -287,7 +288,8 @@ def _ways(begun: Parts, parts: Iterable[Part]) -> list[Parts]:
 
 def _extended(way: Parts, parts: Iterable[Part], unions: list[list[Part]]) -> tuple[Parts, list[list[Part]]]:
     """`way` with `parts` and all that they imply, and the unions that are then left to choose from."""
-    found, pending = dict.fromkeys(way), list(parts)
+    found = dict.fromkeys(way)
+    pending = list(parts)
     for part in pending:
         if part not in found:
             found[part] = None

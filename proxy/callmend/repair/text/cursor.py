@@ -70,7 +70,13 @@ class Cursor:
 
     def add(self, text: str) -> None:
         self._earlier.write(self._text[max(self._held_from - self._base, 0) : self._at])
-        self._text, self._base, self._at = self._text[self._at :] + text, self.position, 0
+        self._go_on_with(self._text[self._at :] + text)
+
+    def _go_on_with(self, text: str) -> None:
+        """`text` is all that there is from the present position on."""
+        self._base = self.position
+        self._text = text
+        self._at = 0
 
     def since(self, position: int) -> str:
         """The held text from `position` up to here."""
@@ -81,7 +87,8 @@ class Cursor:
 
     def rewind(self, position: int) -> None:
         if position < self._base:
-            self._text, self._base = self.since(position) + self._text[self._at :], position
+            self._text = self.since(position) + self._text[self._at :]
+            self._base = position
             self._earlier.seek(position - self._held_from)
             self._earlier.truncate()
         self._at = position - self._base
@@ -136,7 +143,7 @@ class Cursor:
             self.show()
             if found or self.ended:
                 return self._text[self._at : self._at + 1]
-            self._base, self._text, self._at = self.position, "", 0
+            self._go_on_with("")
             self.is_flowing = True
             yield
             self.is_flowing = False

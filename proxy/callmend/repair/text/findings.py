@@ -53,20 +53,15 @@ class Findings:
                 break
         return text[-_RECENT:]
 
-    def pass_prose(self, text: str) -> str:
-        """Takes `text`, and gives it back if it can be shown now."""
-        self._lead.append(text)
-        if not (self.held or self._taken):
-            return text
-        if not text.isspace():
-            self._doubt = True
-        if not self.held:
-            return text
-        self.held.append(text)
-        return ""
-
     def add_prose(self, text: str) -> None:
-        self._ready.append(self.pass_prose(text))
+        self._lead.append(text)
+        follows_a_call = self.held or self._taken
+        if follows_a_call and not text.isspace():
+            self._doubt = True
+        if self.held:
+            self.held.append(text)
+        else:
+            self._ready.append(text)
 
     def add_markup(self, markup: Markup) -> None:
         lead = "".join(self._lead) + markup.said_before

@@ -96,7 +96,8 @@ class Items:
         """Reads the comma or the closing bracket after a member. True if another member follows."""
         cursor = self._cursor
         comma = (yield from cursor.skip(BLANK)) == ","
-        cursor.advance(comma)
+        if comma:
+            cursor.advance()
         if (yield from cursor.skip(BLANK)) == closer:
             cursor.advance()
             return False
@@ -200,7 +201,8 @@ class Items:
 
     def _bare_name(self) -> Reading[str]:
         """Reads a word for as long as it could become a tool's name, so that prose is let go at once."""
-        names, word = _spellings(tuple(self._toolbox.tools)), ""
+        names = _spellings(tuple(self._toolbox.tools))
+        word = ""
         while len(word) < 128 and _NAME_CHARACTER.match(char := (yield from self._cursor.peek())):
             word += char
             if f"\n{_fold(word)}" not in names and f"\n{_fold(word.rpartition('.')[2])}" not in names:

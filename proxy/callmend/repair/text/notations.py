@@ -37,7 +37,8 @@ class Broken(Exception):
 
 def enclosed(cursor: Cursor) -> Reading[str]:
     """The string or the brackets that open here, in JSON or Python. Only their extent is checked."""
-    start, depth = cursor.position, 0
+    start = cursor.position
+    depth = 0
     char = yield from cursor.peek()
     while char:
         if char in "[{(":

@@ -44,7 +44,8 @@ class Passage:
 
     def read(self) -> Reading[list[Call]]:
         """The calls, with the cursor after their markup. If there are none, what has been read is text."""
-        cursor, items = self._cursor, self.items
+        cursor = self._cursor
+        items = self.items
         try:
             while (yield from self._step_or_recover()):
                 pass
@@ -77,7 +78,8 @@ class Passage:
                 return False
         except Broken as broken:
             closed = yield from (self._pass_debris() if self._alone else self._pass_to_closer())
-            self.items.add("", broken.problem if closed or broken.problem is not MALFORMED else CUT_OFF)
+            was_cut_off = broken.problem is MALFORMED and not closed
+            self.items.add("", CUT_OFF if was_cut_off else broken.problem)
             self.items.format = None
         # A fence that turns out to hold no call is read again as prose.
         if fenced or not (self.items.fenced and self.items.expecting):
@@ -86,7 +88,8 @@ class Passage:
 
     def _step(self) -> Reading[bool]:
         """Reads one marker or call. False where the passage is over."""
-        cursor, items = self._cursor, self.items
+        cursor = self._cursor
+        items = self.items
         char = yield from cursor.skip(BLANK)
         if not char:
             if items.expecting:
@@ -107,7 +110,8 @@ class Passage:
         return True
 
     def _markup(self) -> Reading[bool]:
-        cursor, items = self._cursor, self.items
+        cursor = self._cursor
+        items = self.items
         if aside := (yield from cursor.take(formats.ASIDE)):
             yield from self._aside(spoken=aside.lastgroup == "spoken")
         elif opener := (yield from cursor.take(formats.OPENS)):
@@ -163,7 +167,8 @@ class Passage:
 
     def _pass_debris(self) -> Reading[bool]:
         """A broken call that may only be quoted counts if it names a tool and the reply ends with it."""
-        cursor, closed = self._cursor, False
+        cursor = self._cursor
+        closed = False
         if not (self.items.found or (self.items.begun and self.items.offered(self.items.name))):
             raise NotACall
         yield from cursor.take(_LAST_WORD)

@@ -5,6 +5,7 @@ import re
 
 from callmend.core.calls import Problem
 from callmend.repair.arguments import Checker
+from callmend.repair.syntax import PYTHON_CONSTANTS
 from callmend.repair.text.notations import Broken, quoted
 from callmend.schema.values import Path
 
@@ -24,7 +25,7 @@ _TOKEN = re.compile(
 _NUMBER = re.compile(r"\+?(-?)(\d*)(\.?)(\d*)(.*)")
 _ESCAPE = re.compile(r'\\(?:x([\da-fA-F]{2})|U(000[\da-fA-F]{5})|(.))|["\x00-\x1f]', re.DOTALL)
 _RESPELT_ESCAPES = {"'": "'", "\n": "", "/": r"\\/"}
-_WORDS = {"True": "true", "False": "false", "None": "null", "true": "true", "false": "false", "null": "null"}
+_WORDS = PYTHON_CONSTANTS | {word: word for word in PYTHON_CONSTANTS.values()}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -46,7 +47,8 @@ class _Tokens:
         self.next = next(self._rest)
 
     def pop(self) -> re.Match[str]:
-        token, following = self.next, next(self._rest, None)
+        token = self.next
+        following = next(self._rest, None)
         if following is None:
             raise Broken(_NOT_LITERAL)
         self.next = following
@@ -118,7 +120,9 @@ class _Tokens:
 
 def _json_number(parts: re.Match[str]) -> str:
     sign, whole, point, fraction, exponent = parts.groups()
-    return f"{sign}{whole or 0}{point and f'.{fraction or 0}'}{exponent}"
+    if point:
+        return f"{sign}{whole or 0}.{fraction or 0}{exponent}"
+    return f"{sign}{whole}{exponent}"
 
 
 def _string(body: str, raw: bool) -> str:

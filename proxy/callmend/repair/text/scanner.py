@@ -237,7 +237,8 @@ class _Prose:
                 return
             if char == "\\":
                 cursor.show()
-                cursor.advance((yield from cursor.peek()) in ('"', "\\"))
+                if (yield from cursor.peek()) in ('"', "\\"):
+                    cursor.advance()
 
     def _fence(self, mark: str, size: int) -> Reading[None]:
         cursor = self._cursor

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from callmend.core.calls import MAX_NESTING, Problem
 from callmend.jsontext import Json
 from callmend.repair.arguments import Checker
-from callmend.repair.syntax import Unreadable, read_json
+from callmend.repair.syntax import PYTHON_CONSTANTS, Unreadable, read_json
 from callmend.repair.text import formats
 from callmend.repair.text.cursor import Cursor, Reading, Token
 from callmend.repair.text.notations import BLANK, CUT_OFF, TOO_DEEP, Broken, json_object, pass_over, quoted
@@ -22,7 +22,6 @@ _CALL_END = Token(r"(?:</function>(?:\s{0,4}</tool_call>)?|</tool_call>)\s{0,4}(
 _CDATA = Token(r"\s{0,16}<!\[CDATA\[")
 _MENTION_END = Token(r"[\"'`]| \w")
 _ONE_LINE = re.compile(r"(?:\r?\n)?[^\n<]*[^\s<](?P<line_end>\r?\n)?")
-_PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _LOSES_DIGITS = re.compile(r"-?\d+(?:\.\d*0|[\d.]*[eE].*)")  # as a number, 2.10 is 2.1
 
 
@@ -184,7 +183,7 @@ class TaggedArguments:
             return quoted(text)
         bare = text.strip()
         if stated_type or (types and "string" not in types):
-            bare = _PYTHON_CONSTANTS.get(bare, bare)
+            bare = PYTHON_CONSTANTS.get(bare, bare)
             return bare if _strict_json(bare) else quoted(bare)
         # A string fits too, so it is kept unless the other reading fits and loses nothing.
         values = _strict_json(bare)
