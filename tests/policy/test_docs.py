@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from callmend.cli.main import app
 from callmend.policy.format import PolicyFile
-from callmend.policy.yamlfile import Document
+from callmend.policy.yamlfile import YamlFile
 
 ROOT = Path(__file__).parents[2]
 SCHEMA, REFERENCE = ROOT / "docs/policy.schema.json", ROOT / "docs/policy-reference.md"
@@ -28,7 +28,7 @@ SECTIONS = {
     "Rate": "`limit`",
     "Execute": "`execute`",
     "ResultEntry": "`result`",
-    "Server": "`mcp.NAME`",
+    "ServerEntry": "`mcp.NAME`",
     "Test": "`tests[]`",
     "TestCall": "`tests[].call`",
     "TestMessage": "`tests[].conversation[]`",
@@ -81,7 +81,7 @@ def test_a_ready_policy_passes_its_tests_and_the_editors_schema(path):
     result = CliRunner().invoke(app, ["check", str(path)])
     assert (result.exit_code, result.stderr) == (0, "")
     assert result.stdout.endswith("tests passed\n")
-    jsonschema.validate(Document(path).value, json_schema())
+    jsonschema.validate(YamlFile(path).value, json_schema())
 
 
 @pytest.mark.parametrize("entry", [{"acton": "deny"}, {"action": "aprove"}, {"only": {"a": {"withn": ["/"]}}}])

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from callmend.core.calls import McpServer, Tool
 from callmend.jsontext import JsonObject
-from callmend.policy.format import Server
+from callmend.policy.format import ServerEntry
 from callmend.policy.loading.load import server_settings
 
 
@@ -19,7 +19,7 @@ def server_entry(address: str, env: Sequence[str], headers: Sequence[str]) -> Js
     entry |= {"env": list(env)} if env else {}
     entry |= {"headers_env": dict(header.partition("=")[::2] for header in headers)} if headers else {}
     try:
-        Server.model_validate(entry)
+        ServerEntry.model_validate(entry)
     except ValidationError as error:
         raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ").replace("\n", "; ")) from None
     return entry
@@ -28,7 +28,7 @@ def server_entry(address: str, env: Sequence[str], headers: Sequence[str]) -> Js
 def served_tools(entry: JsonObject, folder: Path) -> list[Tool]:
     """A command runs in `folder`, as it will for a policy that is kept there. Raises ValueError."""
     try:
-        return asyncio.run(_list(server_settings(Server.model_validate(entry), folder)))
+        return asyncio.run(_list(server_settings(ServerEntry.model_validate(entry), folder)))
     except Exception as error:
         cause: BaseException = error.__cause__ or error
         while isinstance(cause, BaseExceptionGroup):

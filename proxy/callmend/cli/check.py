@@ -25,9 +25,9 @@ def check(
 def _is_config(source: Path) -> bool:
     """Goes by the keys at the top, so that a file with a misspelt one is still checked as what it is."""
     from callmend.policy.format import PolicyFile
-    from callmend.policy.yamlfile import Document
+    from callmend.policy.yamlfile import YamlFile
 
-    value = Document(source).value if source.is_file() else None
+    value = YamlFile(source).value if source.is_file() else None
     if not isinstance(value, dict) or value.keys() <= PolicyFile.model_fields.keys():
         return False
     from callmend.server.config import Config

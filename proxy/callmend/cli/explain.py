@@ -44,9 +44,10 @@ def explain(
     from callmend.policy.loading.load import load_policy
     from callmend.policy.policy import Policy
     from callmend.policy.secrets import masked
+    from callmend.policy.tenants import caller_of
     from callmend.schema import SchemaError
 
-    who = dry_run.caller_of(_attributes(caller or []))
+    who = caller_of(_attributes(caller or []))
     try:
         loaded = load_policy(policy) if policy else Policy()
         offered = _offered(tool, tools, schema) or [
@@ -75,10 +76,10 @@ def _evidence(messages: Path | None) -> "Evidence":
 
     if messages is None:
         return NO_CONVERSATION
-    from callmend.policy.yamlfile import Document
+    from callmend.policy.yamlfile import YamlFile
     from callmend.wire.past import moments_in
 
-    document = Document(messages)
+    document = YamlFile(messages)
     if document.mistakes:
         fail("\n".join(map(str, document.mistakes)))
     try:
@@ -107,13 +108,13 @@ def _attributes(pairs: list[str]) -> "JsonObject":
 def _offered(name: str, tools: Path | None, schema: Path | None) -> "list[Tool]":
     from callmend.core.calls import Tool
     from callmend.policy.loading.toolfile import read_tools
-    from callmend.policy.yamlfile import Document
+    from callmend.policy.yamlfile import YamlFile
 
     if tools and schema:
         fail("give --tools or --schema, not both")
     if schema is None:
         return read_tools(tools) if tools else []
-    document = Document(schema)
+    document = YamlFile(schema)
     if document.mistakes:
         fail("\n".join(map(str, document.mistakes)))
     return [Tool(name, document.value)]

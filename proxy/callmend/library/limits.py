@@ -26,7 +26,7 @@ class _Window:
             self.total += amount
 
 
-class Limits:
+class LimitCounter:
     """Sliding windows over the calls that passed. Thread-safe."""
 
     def __init__(self) -> None:

@@ -19,14 +19,15 @@ from callmend.execute import Executor
 from callmend.execute.results import Scrub, log_fault, raised, returned
 from callmend.execute.screening import screened
 from callmend.jsontext import Json, JsonObject
-from callmend.library.limits import Limits
+from callmend.library.limits import LimitCounter
 from callmend.library.waiting import wait
-from callmend.policy.judging.access import ANYONE, Access, AccessCache
+from callmend.policy.judging.access import ANYONE, AccessCache, CallerAccess
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.names import fold
 from callmend.policy.policy import Policy
 from callmend.policy.provenance.evidence import NO_CONVERSATION, ConversationEvidence, Evidence
 from callmend.policy.secrets import scrubbed
+from callmend.policy.tenants import caller_of
 from callmend.repair.syntax import Unreadable, written
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
@@ -73,8 +74,8 @@ class Registry:
         self._approve = approve
         self._tools: dict[str, tuple[Tool, Function]] = {}
         self._access = AccessCache(self._policy)
-        self._rulebooks: dict[Access, Rulebook] = {}
-        self._limits = Limits()
+        self._rulebooks: dict[CallerAccess, Rulebook] = {}
+        self._limits = LimitCounter()
         self._functions = Functions(max_hung=math.inf)  # here the program itself decides when to give up on a call
 
     @overload
@@ -186,7 +187,9 @@ class Registry:
         return "" if answer is True else wording.refused("")  # "no" is truthy too
 
     async def _run(self, verdict: Verdict, caller: Caller, run: Run) -> Result:
-        name, arguments, execution = verdict.name, verdict.arguments or {}, verdict.execution
+        name = verdict.name
+        arguments = verdict.arguments or {}
+        execution = verdict.execution
         write = execution is not None and not execution.read_only
         try:
             if execution is not None and name not in self._tools:
@@ -202,7 +205,8 @@ class Registry:
 
     async def _execute(self, verdict: Verdict, execution: Execution, caller: Caller) -> Result:
         """Runs a tool that the policy offers. A registry is never closed, so it keeps no server running."""
-        executor, key = Executor(), uuid.uuid4().hex
+        executor = Executor()
+        key = uuid.uuid4().hex
         try:
             if execution.mcp:
                 executor.adopt(self._policy.servers)
@@ -257,9 +261,7 @@ def _caller(who: Who) -> Caller:
         return who or Caller()
     if not isinstance(who, Mapping):
         raise TypeError('caller must be a Caller, or a mapping such as {"user": "u1", "role": "support"}')
-    attributes = dict(who)
-    name, user = attributes.pop("name", None), attributes.pop("user", None)
-    return Caller(name or Caller().name, None if user is None else str(user), attributes)
+    return caller_of(who)
 
 
 def _scrub(verdict: Verdict) -> Scrub:

@@ -16,47 +16,47 @@ _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Node:
+class Term:
     kind: Kind
     text: str = ""  # the text, the variable, the selected field or the function, such as `_>_` or `matches`
-    children: tuple["Node", ...] = ()  # a method's receiver comes first
+    children: tuple["Term", ...] = ()  # a method's receiver comes first
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["Term"]:
         yield self
         for child in self.children:
             yield from child.walk()
 
 
-def read(serialised: bytes) -> Node:
+def read(serialised: bytes) -> Term:
     """Takes what `cel.Expression.serialize` gives: the checked expression within a `google.protobuf.Any`."""
     checked = _message(_message(serialised)[2][0])
     return _node(checked[4][0])
 
 
-def _node(data: bytes) -> Node:
+def _node(data: bytes) -> Term:
     expression = _message(data)
     [number] = expression.keys() - {2}  # 2 is the node's id
     body = _message(expression[number][0])
     match number:
         case 3:  # a constant
-            return Node(_CONSTANTS.get(next(iter(body)), "other"), _text(body, 6))
+            return Term(_CONSTANTS.get(next(iter(body)), "other"), _text(body, 6))
         case 4:  # an identifier; a leading dot only says that it is a global one
-            return Node("name", _text(body, 1).removeprefix("."))
+            return Term("name", _text(body, 1).removeprefix("."))
         case 5:
-            return Node("has" if 3 in body else "select", _text(body, 2), _children(body, 1))
+            return Term("has" if 3 in body else "select", _text(body, 2), _children(body, 1))
         case 6:
-            return Node("call", _text(body, 2), _children(body, 1, 3))
+            return Term("call", _text(body, 2), _children(body, 1, 3))
         case 7:  # a list
-            return Node("other", "", _children(body, 1))
+            return Term("other", "", _children(body, 1))
         case 8:  # a map
             entries = map(_message, body.get(2, ()))
-            return Node("other", "", tuple(child for entry in entries for child in _children(entry, 3, 4)))
+            return Term("other", "", tuple(child for entry in entries for child in _children(entry, 3, 4)))
         case 9:  # a comprehension, which is what `all`, `exists`, `map` and `filter` become
-            return Node("other", "", _children(body, 2, 4, 5, 6, 7))
+            return Term("other", "", _children(body, 2, 4, 5, 6, 7))
     raise ValueError("broken expression: it has a part that callmend cannot read")
 
 
-def _children(message: Message, *numbers: int) -> tuple[Node, ...]:
+def _children(message: Message, *numbers: int) -> tuple[Term, ...]:
     return tuple(_node(data) for number in numbers for data in message.get(number, ()))
 
 

@@ -11,7 +11,7 @@ from callmend.policy.paths import parse
 if TYPE_CHECKING:
     from callmend.policy.expressions import Expression
     from callmend.policy.format import ToolEntry
-    from callmend.policy.yamlfile import Document, Place
+    from callmend.policy.yamlfile import Place, YamlFile
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -19,7 +19,7 @@ class Clause:
     pattern: str
     entry: "ToolEntry"
     schema: Json  # the registered one, read from its file if it has one
-    document: "Document"
+    document: "YamlFile"
     file: str  # as verdicts name it
     _lines: dict["Place", str] = field(default_factory=dict, init=False)
 

@@ -10,7 +10,7 @@ from cel_expr_python.ext import ext_strings
 
 from callmend.jsontext import Json, JsonObject
 from callmend.policy import cel_tree
-from callmend.policy.cel_tree import Node
+from callmend.policy.cel_tree import Term
 from callmend.policy.mistakes import Unevaluable, likely
 from callmend.policy.names import fold
 from callmend.schema.values import clip
@@ -96,7 +96,7 @@ class Expression:
 
 
 class _Lookup(NamedTuple):
-    holder: Node
+    holder: Term
     key: str
     tests_presence: bool
 
@@ -108,23 +108,23 @@ def _nested_reads(lookups: list[_Lookup]) -> frozenset[Keys]:
     return frozenset(plain - {path[:-1] for path in plain})
 
 
-def _lookup(node: Node) -> _Lookup | None:
+def _lookup(node: Term) -> _Lookup | None:
     """The four ways to name a key outright: `a.key`, `has(a.key)`, `a["key"]` and `"key" in a`."""
     match node:
-        case Node("select" | "has", key, (holder,)):
+        case Term("select" | "has", key, (holder,)):
             return _Lookup(holder, key, node.kind == "has")
-        case Node("call", "_[_]", (holder, Node("text", key))):
+        case Term("call", "_[_]", (holder, Term("text", key))):
             return _Lookup(holder, key, False)
-        case Node("call", "@in", (Node("text", key), holder)):
+        case Term("call", "@in", (Term("text", key), holder)):
             return _Lookup(holder, key, True)
     return None
 
 
-def _is_variable(node: Node, *names: str) -> bool:
+def _is_variable(node: Term, *names: str) -> bool:
     return node.kind == "name" and node.text in names
 
 
-def _argument(node: Node) -> Keys:
+def _argument(node: Term) -> Keys:
     """The keys that lead from `args` to `node`, or none if it is anything else."""
     keys: Keys = ()
     while (lookup := _lookup(node)) and not lookup.tests_presence:
@@ -133,7 +133,7 @@ def _argument(node: Node) -> Keys:
     return keys if _is_variable(node, "args") else ()
 
 
-def _compared_with(kind: cel_tree.Kind, nodes: list[Node]) -> frozenset[Keys]:
+def _compared_with(kind: cel_tree.Kind, nodes: list[Term]) -> frozenset[Keys]:
     """The arguments that are compared with a constant of that kind."""
     found: set[Keys] = set()
     for node in nodes:
@@ -142,7 +142,7 @@ def _compared_with(kind: cel_tree.Kind, nodes: list[Node]) -> frozenset[Keys]:
     return frozenset(found)
 
 
-def _check_patterns(nodes: list[Node]) -> None:
+def _check_patterns(nodes: list[Term]) -> None:
     """The library would find a broken regex only when a call comes."""
     for node in nodes:
         if node.kind == "call" and node.text == "matches" and node.children[-1].kind == "text":

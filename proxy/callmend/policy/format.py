@@ -1,20 +1,16 @@
-"""The policy file's format. Validating it also compiles its expressions and finds its Python functions."""
+"""The sections of a policy file, and the keys of each. format_values.py reads the single values."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
-from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainValidator,
     ValidationInfo,
     WithJsonSchema,
     field_validator,
@@ -23,51 +19,40 @@ from pydantic import (
 
 from callmend.core.calls import Execution
 from callmend.jsontext import Json, JsonObject
-from callmend.policy import places, references, tenants
-from callmend.policy.boundaries import hosts, paths
+from callmend.policy import places, tenants
+from callmend.policy.boundaries import paths
 from callmend.policy.expressions import Expression
+from callmend.policy.format_values import (
+    Action,
+    AllowedEffects,
+    Amount,
+    Condition,
+    Dialect,
+    Duration,
+    Function,
+    Headers,
+    Hosts,
+    Injected,
+    MostPerPeriod,
+    Offer,
+    Per,
+    RejectionText,
+    SourceList,
+    Statements,
+    Text,
+    TextCalls,
+    Texts,
+    Unknown,
+    Url,
+    Variable,
+    Version,
+    host_pattern,
+)
 from callmend.policy.paths import is_path
-from callmend.policy.shell.concern import Effect
 from callmend.policy.shell.format import Program
 
 if TYPE_CHECKING:
-    from callmend.policy.shell.limits import Limits
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_UNITS = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
-
-
-def seconds(value: Json) -> float:
-    """A duration such as `30s`, `2m` or a number of seconds."""
-    found = re.fullmatch(rf"(\d+(?:\.\d+)?) ?({_UNITS})?", str(value).lower())
-    if not found or not float(found[1]):
-        raise ValueError("not a duration\nwrite it like 30s, 2m or 1h")
-    unit = found[2] or "s"
-    return float(found[1]) * _SECONDS[unit if unit == "ms" else unit[0]]
-
-
-def _rate(value: Json) -> tuple[int | Decimal, int]:
-    found = re.fullmatch(rf"(\d{{1,30}}(?:\.\d{{1,30}})?) ?/ ?(\d*) ?(?!ms)({_UNITS})", str(value).lower())
-    if not found or not Decimal(found[1]) or not int(found[2] or 1):
-        raise ValueError("not a rate\nwrite it like 10/hour, 100/day or 5/30s")
-    most = Decimal(found[1]) if "." in found[1] else int(found[1])
-    return most, int(seconds((found[2] or "1") + found[3]))
-
-
-def _per(value: str) -> str:
-    if value not in ("user", "caller") and not re.fullmatch(tenants.ATTRIBUTE, value):
-        fix = "write user, caller, or an attribute such as caller.tenant"
-        if close := get_close_matches(value, ("user", "caller"), n=1, cutoff=0.8):
-            fix = f'did you mean "{close[0]}"?'
-        raise ValueError(f'unknown value "{value}"\n{fix}')
-    return value
-
-
-def _sum(value: Json) -> Expression:
-    expression = Expression(_text(value))
-    if not expression.may_be_amount:
-        raise ValueError("the expression is no number\nwrite it like args.amount")
-    return expression
+    from callmend.policy.shell.permissions import Permissions
 
 
 def _limits(value: Json) -> Json:
@@ -75,119 +60,11 @@ def _limits(value: Json) -> Json:
     return [limit if isinstance(limit, dict) else {"rate": limit} for limit in limits]
 
 
-def _text(value: Json) -> str:
-    if not isinstance(value, str):
-        raise ValueError("expected text\nput it in quotes")
-    return value
-
-
-def _condition(value: Json) -> Expression:
-    expression = Expression(str(value).lower() if isinstance(value, bool) else _text(value))
-    if not expression.is_condition:
-        raise ValueError("the expression is neither true nor false\ncompare it with something")
-    return expression
-
-
-def _offer(value: Json) -> bool | Expression:
-    if isinstance(value, bool):
-        return value
-    expression = _condition(value)
-    if not expression.variables <= {"caller"}:
-        raise ValueError("a tool is offered before any call, so this can read only caller\nput the rest in a rule")
-    return expression
-
-
-def _identity(value: Json) -> Expression:
-    expression = Expression(_text(value))
-    if "args" in expression.variables:
-        raise ValueError("an injected value cannot come from args, which the model writes\nuse caller.user or the like")
-    return expression
-
-
-def _function(value: Json, info: ValidationInfo) -> Callable[..., Any]:
-    if callable(value):  # in a policy that is given as a mapping
-        function: Callable[..., Any] = value
-        return function
-    assert info.context is not None
-    return references.find(_text(value), info.context.path.parent)
-
-
-def _host(pattern: str) -> str:
-    sample = tenants.with_sample(pattern)
-    try:
-        hosts.read_pattern(sample)
-    except ValueError:
-        raise ValueError(f'"{pattern}" is not a host\nwrite example.com, "*.example.com" or 10.0.0.0/8') from None
-    return pattern
-
-
-def _url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("expected an http(s) URL")
-    if "@" in parts.netloc:
-        raise ValueError("a policy holds no secret\nsend credentials with headers_env")
-    return url
-
-
-def _version(value: Json) -> Json:
-    if value == "1":
-        raise ValueError("expected the number 1, and this is text\nremove the quotes: version: 1")
-    return value
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("expected the name of an environment variable\na policy holds no secret: give only the name")
-    return name
-
-
-def _source(source: str) -> str:
-    if not all(source.split("/")) or any(character.isspace() or character == "," for character in source.split("/")[0]):
-        raise ValueError(f'"{source}" is not a source\nwrite a list of user, system, TOOL and TOOL/FIELD')
-    if source.lower() in ("assistant", "model"):
-        raise ValueError("the model's own text is never a source\nwrite user, system, TOOL or TOOL/FIELD")
-    if source.lower() in ("user", "system", "developer"):
-        return source.lower().replace("developer", "system")
-    return source
-
-
-def _one_or_more(item: Any) -> BeforeValidator:
-    return BeforeValidator(lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=list[item] | item)
-
-
-_STRING = WithJsonSchema({"type": "string"})
-_CONDITION = WithJsonSchema({"type": ["string", "boolean"]})
-Action = Literal["allow", "approve", "deny"]
-Unknown = Literal["reask", "drop", "keep"]
-TextCalls = Literal["on", "off"]
-Kind = Literal["select", "insert", "update", "delete", "merge", "create", "alter", "drop", "truncate"]
-Statement = Annotated[Literal[Kind, "explain", "show", "describe"], BeforeValidator(lambda kind: str(kind).lower())]
-Dialect = Literal["postgres", "mysql", "sqlite", "tsql", "oracle", "bigquery", "snowflake", "redshift", "duckdb"]
-Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[list[Annotated[str, Field(pattern=r"\S")]], _one_or_more(str)]
-SourceList = Annotated[list[Annotated[str, AfterValidator(_source)]], _one_or_more(str)]
-Function = Annotated[Callable[..., Any], PlainValidator(_function), _STRING]
-Duration = Annotated[float, PlainValidator(seconds), WithJsonSchema({"type": ["string", "number"]})]
-Url = Annotated[str, AfterValidator(_url)]
-Variable = Annotated[str, AfterValidator(_variable)]
-Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Variable]
-
-
 def _optional(description: str, default: Any = None, **more: Any) -> Any:
     return Field(default, description=description, **more)
 
 
-def _rejection(text: str) -> str:
-    if not text.strip():
-        raise ValueError("the text is empty\nleave the key out for callmend's own text")
-    for name in re.findall(r"\{(\w+)\}", text):
-        if name not in ("tool", "reason"):
-            raise ValueError(f'"{{{name}}}" is not filled in\nuse {{tool}} and {{reason}}')
-    return text
-
-
-class _Section(BaseModel):
+class _PolicySection(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
     @field_validator("*", mode="before")
@@ -204,7 +81,7 @@ class _Section(BaseModel):
             raise ValueError(f"needs exactly one of {', '.join(keys)}, and not an empty one")
 
 
-class Argument(_Section):
+class Argument(_PolicySection):
     """The shape of one argument. Any JSON Schema keyword may stand beside these keys."""
 
     model_config = ConfigDict(extra="allow")
@@ -224,13 +101,13 @@ class Argument(_Section):
         return self.model_extra or {}
 
 
-class Effects(_Section):
+class Effects(_PolicySection):
     """What a shell command may do. Each of the first three keys is a `within` boundary."""
 
     reads: "Boundary" = Field(description="What it may read.")
     writes: "Boundary" = Field(description="What it may write and run. Its `base` is the project's folder.")
     removes: "Boundary | None" = _optional("What it may delete as a whole folder, or by a wildcard.")
-    allow: Annotated[list[Effect], _one_or_more(Effect)] = _optional("Effects that are inside all the same.", [])
+    allow: AllowedEffects = _optional("Effects that are inside all the same.", [])
     programs: dict[Text, Program] = _optional("Programs to add to those that callmend knows, or to replace.", {})
 
     @model_validator(mode="after")
@@ -244,22 +121,20 @@ class Effects(_Section):
         return self
 
     @cached_property
-    def limits(self) -> "Limits":
-        from callmend.policy.shell.limits import Limits
+    def permissions(self) -> "Permissions":
+        from callmend.policy.shell.permissions import Permissions
 
-        return Limits(self.reads, self.writes, self.removes, self.allow, self.programs)
+        return Permissions(self.reads, self.writes, self.removes, self.allow, self.programs)
 
 
-class Boundary(_Section):
+class Boundary(_PolicySection):
     """Where one argument must stay, or come from. Takes one of the first eight keys."""
 
     within: Texts = _optional("Folders that a path, or each path of a patch, must be in.", [])
-    hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], _one_or_more(str)] = _optional(
-        "Hosts that a URL must be on.", []
-    )
+    hosts: Hosts = _optional("Hosts that a URL must be on.", [])
     programs: Texts = _optional("What every command of a command line must start with.", [])
     effects: Effects | None = _optional("What a shell command may read, write and do.")
-    statements: Annotated[list[Statement], _one_or_more(Statement)] = _optional("Kinds of SQL statement.", [])
+    statements: Statements = _optional("Kinds of SQL statement.", [])
     origin: SourceList = _optional(
         "Sources that the value must come from: `user`, `system`, `TOOL` or `TOOL/FIELD`.", [], alias="from"
     )
@@ -317,7 +192,7 @@ class Boundary(_Section):
         for pattern in self.excepted:
             sample = tenants.with_sample(pattern)
             if self.hosts:
-                _host(pattern)
+                host_pattern(pattern)
             elif self.within and (sample.startswith(("~", "$")) or ".." in sample.split("/")):
                 raise ValueError(f'"{pattern}" would match no path\nwrite it without ~, variables or ..')
             elif self.within and re.match(r"!.*[/*?]", sample):
@@ -325,29 +200,23 @@ class Boundary(_Section):
         return self
 
 
-class Rule(_Section):
+class Rule(_PolicySection):
     """A verdict that depends on the call."""
 
-    when: Annotated[Expression, PlainValidator(_condition), _CONDITION] = Field(
-        description="A CEL condition over `args`, `caller` and `model`."
-    )
+    when: Condition = Field(description="A CEL condition over `args`, `caller` and `model`.")
     action: Action = Field(description="The verdict when it holds.")
     message: str = _optional("Said to the model and the approver.", "")
     shadow: bool = _optional("Records the verdict without enforcing it.", False)
 
 
-class Rate(_Section):
+class Rate(_PolicySection):
     """How many calls may pass, or how much they may add up to."""
 
-    rate: Annotated[tuple[int | Decimal, int], PlainValidator(_rate), _STRING] = Field(
-        description="Such as `10/hour` or `5/30s`."
-    )
-    per: Annotated[str, AfterValidator(_per)] = _optional(
+    rate: MostPerPeriod = Field(description="Such as `10/hour` or `5/30s`.")
+    per: Per = _optional(
         "Whose calls are counted together: `user`, `caller`, or an attribute such as `caller.tenant`.", "user"
     )
-    sum: Annotated[Expression, PlainValidator(_sum), _STRING] | None = _optional(
-        "A CEL expression, such as `args.amount`, to add up in place of counting calls."
-    )
+    sum: Amount | None = _optional("A CEL expression, such as `args.amount`, to add up in place of counting calls.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -356,7 +225,7 @@ class Rate(_Section):
         return self
 
 
-class ResultEntry(_Section):
+class ResultEntry(_PolicySection):
     """What is done to an executed tool's result before the model, the record or memory gets it."""
 
     mask: Texts = _optional("Paths within the result, such as `customer.ssn` or `[].email`, to hide.", [])
@@ -374,7 +243,7 @@ class ResultEntry(_Section):
         return self
 
 
-class Execute(_Section):
+class Execute(_PolicySection):
     """How callmend runs the tool. Takes one of `python`, `http` and `mcp`."""
 
     python: Function | None = _optional("`module:function`, sync or async.")
@@ -394,7 +263,7 @@ class Execute(_Section):
         return self
 
 
-class ToolEntry(_Section):
+class ToolEntry(_PolicySection):
     """What holds for the tools that a name or a glob matches."""
 
     action: Action | None = _optional("The verdict when no rule matches: `allow`, or `approve` for an executed write.")
@@ -412,12 +281,12 @@ class ToolEntry(_Section):
     limit: Annotated[list[Rate], BeforeValidator(_limits, json_schema_input_type=list[Rate | str] | Rate | str)] = (
         _optional("A rate such as `10/hour`, per user; or `{rate, per, sum}`; or a list of them.", [])
     )
-    inject: dict[str, Annotated[Expression, PlainValidator(_identity), _STRING]] = _optional(
+    inject: dict[str, Injected] = _optional(
         "Arguments that are hidden from the model and set from a CEL expression over `caller`.", {}
     )
     execute: Execute | None = _optional("callmend runs the tool and gives the model its result.")
     result: ResultEntry | None = _optional("Masks and checks an executed tool's result.")
-    offer: Annotated[bool | Expression, PlainValidator(_offer), _CONDITION] | None = _optional(
+    offer: Offer | None = _optional(
         "Adds the tool to requests that lack it. With a CEL condition over `caller`, only those callers may use it."
     )
     shadow: bool = _optional("Records this entry's verdicts without enforcing them.", False)
@@ -427,7 +296,7 @@ class ToolEntry(_Section):
         return self.offer if isinstance(self.offer, Expression) else None
 
 
-class Server(_Section):
+class ServerEntry(_PolicySection):
     """An MCP server. Takes `command` or `url`."""
 
     command: Text | list[Text] | None = _optional("The program and its arguments. It runs beside the policy file.")
@@ -451,7 +320,7 @@ class Server(_Section):
         return self
 
 
-class TestCall(_Section):
+class TestCall(_PolicySection):
     """A call as a model would write it."""
 
     name: Text = Field(description="The tool.")
@@ -461,7 +330,7 @@ class TestCall(_Section):
     kind: Literal["function", "text", "builtin"] = _optional("`text` for a free-text tool.", "function")
 
 
-class TestMessage(_Section):
+class TestMessage(_PolicySection):
     """One step of a test's conversation. Takes one of `system`, `user`, `assistant` and `tool`."""
 
     system: str = _optional("The system prompt.", "")
@@ -479,7 +348,7 @@ class TestMessage(_Section):
         return self
 
 
-class Test(_Section):
+class Test(_PolicySection):
     """One case for `callmend check`."""
 
     name: str = _optional("Shown when the test fails.", "")
@@ -493,12 +362,12 @@ class Test(_Section):
     delivered: JsonObject | None = _optional("The exact arguments after repair, defaults and injection.")
 
 
-class PolicyFile(_Section):
+class PolicyFile(_PolicySection):
     """A callmend policy, or one file of a folder that makes one."""
 
     model_config = ConfigDict(title="callmend policy")
 
-    version: Annotated[Literal[1], BeforeValidator(_version)] = _optional("The version of this format.", 1)
+    version: Version = _optional("The version of this format.", 1)
     default: Action | None = _optional("The verdict for tools with no entry. Required, in one file of a folder.")
     attempts: int | None = _optional("Re-asks for each request; 2 when left out.", ge=0)
     steps: int | None = _optional("Rounds of execution for each request; 8 when left out.", ge=1)
@@ -510,10 +379,10 @@ class PolicyFile(_Section):
     output: Literal["check", "hold", "off"] | None = _optional(
         "Structured output is checked (the default), checked with every stream held, or passed on unchecked."
     )
-    rejection: Annotated[str, AfterValidator(_rejection)] | None = _optional(
+    rejection: RejectionText | None = _optional(
         "The text of a final rejection, which may hold `{tool}` and `{reason}`."
     )
     text_calls: TextCalls | None = _optional("Whether a call that is written as text counts; `on` when left out.")
-    mcp: dict[str, Server] = _optional("MCP servers, by name.", {})
+    mcp: dict[str, ServerEntry] = _optional("MCP servers, by name.", {})
     tools: dict[str, ToolEntry] = _optional("Entries, by tool name or glob.", {})
     tests: list[Test] = _optional("Cases for `callmend check`.", [])

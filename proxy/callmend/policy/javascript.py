@@ -73,26 +73,26 @@ class ScriptCall:
 
 
 @dataclass(slots=True)
-class Script:
+class ScriptReading:
     calls: list[ScriptCall] = field(default_factory=list)
     unclear: str = ""  # the first piece of it that could hide a call
 
 
-def read_script(text: str) -> Script:
+def read_script(text: str) -> ScriptReading:
     # The grammar and an engine could disagree on where a comment ends.
     if len(text) > MAX_SCRIPT or re.search("[\x00\u2028\u2029\ud800-\udfff]|\r(?!\n)", text):
-        return Script(unclear=text[:40])
+        return ScriptReading(unclear=text[:40])
     root = Parser(_JAVASCRIPT).parse(text.encode()).root_node
-    reader = _Reader()
+    reader = _ScriptReader()
     reader.read(root)
     if root.has_error:
-        return Script(reader.script.calls, unclear=text.strip()[:40])
+        return ScriptReading(reader.script.calls, unclear=text.strip()[:40])
     return reader.script
 
 
-class _Reader:
+class _ScriptReader:
     def __init__(self) -> None:
-        self.script = Script()
+        self.script = ScriptReading()
         self._used: list[str] = []
         self._indexes: list[str] = []  # names that stand in `a[name]`
         self._counters: set[str] = set()  # declared with a number

@@ -104,8 +104,11 @@ def _replaces(keyword: str, new: Json, old: Json) -> bool:
     try:
         if keyword == "enum":
             return all(choice in old for choice in new)
-        tighter = new <= old if "max" in keyword.lower() else new >= old if "min" in keyword.lower() else False
-        return keyword == "default" or bool(tighter)
+        if "max" in keyword.lower():
+            return bool(new <= old)
+        if "min" in keyword.lower():
+            return bool(new >= old)
+        return keyword == "default"
     except TypeError:
         return False
 

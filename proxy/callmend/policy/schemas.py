@@ -92,7 +92,8 @@ def required(schema: Json) -> set[str]:
 
 def parts_of(root: Json, schema: Json, through: tuple[str, ...] = _COMBINING) -> Iterator[JsonObject]:
     """`schema`, which stands within `root`, and the subschemas that describe the same value."""
-    parts, seen = [schema], set()
+    parts = [schema]
+    seen = set()
     while parts:
         part = parts.pop()
         if isinstance(part, dict) and id(part) not in seen:

@@ -33,6 +33,14 @@ class Identity(dict[str, Json]):
         return self.get(name, self)
 
 
+def caller_of(written: Mapping[str, Json]) -> Caller:
+    """From a mapping of `name`, `user` and any attributes."""
+    attributes = dict(written)
+    name = attributes.pop("name", None) or Caller().name
+    user = attributes.pop("user", None)
+    return Caller(str(name), None if user is None else str(user), attributes)
+
+
 def value_of(attribute: str, caller: Mapping[str, Json]) -> str:
     """The text or whole number that `caller.tenant` stands for. Raises Unusable."""
     value: Json = caller

@@ -37,7 +37,7 @@ class _Version12(VersionedResolver):
     processing_version = (1, 2)
 
 
-class Document:
+class YamlFile:
     """One file. Its mistakes are gathered, not raised, so that all of them can be reported together."""
 
     def __init__(self, path: Path, mapping: Mapping[str, Any] | None = None) -> None:
@@ -114,7 +114,8 @@ class Document:
 
     def _report(self, model: type[BaseModel], error: ErrorDetails) -> None:
         # Only keys and choices are quoted: any other value might be a secret that was put in the wrong place.
-        full, kind = error["loc"], error["type"]
+        full = error["loc"]
+        kind = error["type"]
         found = self._found(full)
         if kind == "extra_forbidden":
             schema = model.model_json_schema()
@@ -208,7 +209,7 @@ class Document:
 
 def read_model(path: Path, model: type[Model]) -> Model:
     """A YAML file as a pydantic model. Raises PolicyError."""
-    document = Document(path)
+    document = YamlFile(path)
     instance = document.validate(model)
     if instance is None or document.mistakes:
         raise PolicyError(document.mistakes)

@@ -50,7 +50,7 @@ def secret(variable: str | None) -> str | None:
 
 
 def _seconds(value: object) -> float:
-    from callmend.policy.format import seconds
+    from callmend.policy.format_values import seconds
 
     return 0 if str(value) in ("0", "0s") else seconds(value)
 

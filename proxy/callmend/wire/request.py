@@ -11,7 +11,7 @@ import msgspec
 from callmend.core.calls import Tool
 from callmend.core.conversation import Ask, ReplyConstraints
 from callmend.jsontext import Json, JsonObject, as_text, dumps, loads
-from callmend.policy.judging.access import ANYONE, Access
+from callmend.policy.judging.access import ANYONE, CallerAccess
 from callmend.policy.judging.rulebook import Rulebook
 from callmend.policy.policy import Policy
 from callmend.schema import SchemaError
@@ -129,7 +129,7 @@ class Request(ABC):
         late = dumps(self.late_tools) if self.late_tools else b""
         return self.history.api, self.tools_field, bytes(self.fields.get(self.tools_field, b"")), late
 
-    def make_offer(self, policy: Policy, access: Access = ANYONE) -> Offer:
+    def make_offer(self, policy: Policy, access: CallerAccess = ANYONE) -> Offer:
         _, _, raw, late = self.offer_key()
         definitions = self._definitions(raw)
         rewritten = self._definitions(raw)

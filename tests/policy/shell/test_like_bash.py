@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from callmend.policy.shell.concern import Concern
-from callmend.policy.shell.limits import Limits
-from callmend.policy.shell.state import State
+from callmend.policy.shell.permissions import Permissions
+from callmend.policy.shell.state import ShellState
 from callmend.policy.shell.values import MARKS
-from callmend.policy.shell.walk import Walk
+from callmend.policy.shell.walk import CommandWalk
 
 # No piece writes, and no word that they make is a builtin. With no PATH, each command goes to the handler.
 PIECES = [
@@ -26,10 +26,10 @@ command_not_found_handle() { printf -v words '%s\\1' "$@"; printf '%s\\2' "$word
 """
 
 
-class Recorder(Walk):
+class Recorder(CommandWalk):
     def __init__(self):
         anywhere = SimpleNamespace(within=["/"], excepted=[], base="/")
-        super().__init__(Limits(anywhere, anywhere, None, [], {}))
+        super().__init__(Permissions(anywhere, anywhere, None, [], {}))
         self.commands = []
 
     def program(self, words, state, stdin):
@@ -49,7 +49,7 @@ def compare(line, folder):
         return False  # the reader has stand-ins for process ids and the like
     walk = Recorder()
     try:
-        walk.script(line, State(frozenset("/"), {"x": "a b", "y": ""}), None)
+        walk.script(line, ShellState(frozenset("/"), {"x": "a b", "y": ""}), None)
     except Concern:
         return False
     ran = subprocess.run(["bash", "--norc", "-c", PRELUDE + line], cwd=folder, input=b"", capture_output=True, env={})

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
@@ -80,8 +80,8 @@ def _resolved(path: str, base: str | None) -> list[str] | None:
         path = f"{base}/{path}"
     parts = [""]
     if _DRIVE.match(path):
-        drive, path = path[:2], path[2:].replace("\\", "/").casefold()
-        parts = [drive.casefold()]
+        parts = [path[:2].casefold()]
+        path = path[2:].replace("\\", "/").casefold()
         if _WINDOWS_ALIAS.search(path):
             return None
     if _UNCLEAR.search(path):
@@ -109,14 +109,18 @@ def loose(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def under(parts: list[str], pattern: list[str]) -> bool:
-    """Whether `pattern` matches the path or one of the folders above it."""
+def under(parts: list[str], pattern: list[str], matches: Callable[[int, str], bool] | None = None) -> bool:
+    """Whether `pattern` matches the path or one of the folders above it.
+
+    `matches` says whether the part at an index fits a step of the pattern. By default the step is a glob.
+    """
+    matches = matches or (lambda index, step: fnmatchcase(parts[index], step))
     ends = [0]
     for step in pattern:
         if step == "**":
             ends = list(range(ends[0], len(parts) + 1))
         else:
-            ends = [end + 1 for end in ends if end < len(parts) and fnmatchcase(parts[end], step)]
+            ends = [end + 1 for end in ends if end < len(parts) and matches(end, step)]
         if not ends:
             return False
     return True

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _REMEMBERED = 4096  # callers
 
 
-class Access(NamedTuple):
+class CallerAccess(NamedTuple):
     """The conditions that the caller alone decides. Callers with equal ones are shown the same tools."""
 
     true: frozenset["Expression"] = frozenset()
@@ -31,7 +31,7 @@ class Access(NamedTuple):
         return condition not in self.false and condition not in self.unevaluable
 
 
-ANYONE = Access()
+ANYONE = CallerAccess()
 
 
 class AccessCache:
@@ -42,9 +42,9 @@ class AccessCache:
         conditions = [rule.when for entry in entries for rule in entry.rules]
         conditions += [entry.offer_condition for entry in entries if entry.offer_condition]
         self._conditions = [each for each in conditions if "caller" in each.variables or not each.variables]
-        self._known: dict[bytes, Access] = {}
+        self._known: dict[bytes, CallerAccess] = {}
 
-    def of(self, caller: Caller) -> Access:
+    def of(self, caller: Caller) -> CallerAccess:
         if not self._conditions:
             return ANYONE
         key = dumps(caller)
@@ -55,7 +55,7 @@ class AccessCache:
             access = self._known[key] = self._evaluate(Identity(caller))
         return access
 
-    def _evaluate(self, identity: Mapping[str, Json]) -> Access:
+    def _evaluate(self, identity: Mapping[str, Json]) -> CallerAccess:
         true = set()
         false = set()
         unevaluable = set()
@@ -68,10 +68,10 @@ class AccessCache:
             except Unevaluable:
                 if condition.variables <= {"caller"}:  # otherwise it depends on the call
                     unevaluable.add(condition)
-        return Access(frozenset(true), frozenset(false), frozenset(unevaluable))
+        return CallerAccess(frozenset(true), frozenset(false), frozenset(unevaluable))
 
 
-def barring_rule(policy: Policy, tool_policy: ToolPolicy, access: Access) -> str:
+def barring_rule(policy: Policy, tool_policy: ToolPolicy, access: CallerAccess) -> str:
     """Where the policy denies every call of this caller to the tool, or "" if some call could pass.
 
     A missing identity or a fault of the policy bars nothing: its denial says what to mend, and a hidden tool would not.
@@ -87,7 +87,7 @@ def barring_rule(policy: Policy, tool_policy: ToolPolicy, access: Access) -> str
     return ""
 
 
-def _barred_by(clause: Clause, access: Access) -> str:
+def _barred_by(clause: Clause, access: CallerAccess) -> str:
     if not access.admits(clause):
         return clause.where("offer")
     may_be_lifted = False

@@ -139,7 +139,7 @@ def _check_effects(effects: "Effects", name: str, arguments: JsonObject) -> None
     for command in _commands(name, arguments):
         for folder in folders or [""]:
             check_command(
-                command if isinstance(command, str) else shlex.join(command), effects.limits, folder, variables
+                command if isinstance(command, str) else shlex.join(command), effects.permissions, folder, variables
             )
 
 

@@ -44,13 +44,15 @@ class Completion:
             problems = (
                 Problem("duplicate_key", key, f'only the spelling "{strays[key]}"', "another") for key in strays
             )
-            verdict.action, verdict.problems = "reask", tuple(sorted(problems, key=str))
+            verdict.action = "reask"
+            verdict.problems = tuple(sorted(problems, key=str))
         else:
             _again(verdict, toolbox, renamed, [Repair("key_spelling", strays[k], k, strays[k]) for k in sorted(strays)])
 
     def confine(self, verdict: Verdict, toolbox: Toolbox) -> None:
         """An argument that only a second schema declares is still unknown to the tool."""
-        tool_policy, arguments = self._tool_policy, verdict.arguments or {}
+        tool_policy = self._tool_policy
+        arguments = verdict.arguments or {}
         unknown = [key for key in arguments if tool_policy.refuses(key)] if tool_policy.schemas else ()
         if unknown and tool_policy.unknown == "reask":
             hidden = set(map(str, tool_policy.hidden))
@@ -65,7 +67,8 @@ class Completion:
         """Sets the verdict's final arguments, or makes it a re-ask, or returns a denial."""
         if not self._finals:
             return None
-        tool_policy, before = self._tool_policy, exact_arguments(verdict)
+        tool_policy = self._tool_policy
+        before = exact_arguments(verdict)
         arguments = copied(before)
         for path, value in tool_policy.defaults.items():
             for slot in path.slots(arguments):
@@ -160,8 +163,10 @@ def exact_arguments(verdict: Verdict) -> JsonObject:
 
 def _again(verdict: Verdict, toolbox: Toolbox, arguments: JsonObject, repairs: list[Repair]) -> None:
     again = toolbox.check(Call(verdict.name, dumps(arguments).decode()))[0]
-    verdict.action, verdict.problems = again.action, again.problems
-    verdict.arguments, verdict.text = again.arguments, again.text
+    verdict.action = again.action
+    verdict.problems = again.problems
+    verdict.arguments = again.arguments
+    verdict.text = again.text
     verdict.repairs += (*repairs, *again.repairs)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from callmend.core.calls import Call, Caller, Tool, Verdict
+from callmend.core.calls import Call, Tool, Verdict
 from callmend.core.past import Called, Moment, Returned, Said, is_error
 from callmend.jsontext import Json, JsonObject, as_text, dumps
 from callmend.policy.clause import Clause
@@ -13,15 +13,10 @@ from callmend.policy.names import is_glob
 from callmend.policy.paths import EACH, Step, parse
 from callmend.policy.policy import Policy
 from callmend.policy.provenance.evidence import ConversationEvidence
+from callmend.policy.tenants import caller_of
 from callmend.repair.toolbox import Toolbox
 from callmend.schema import SchemaError
 from callmend.schema.values import kind, same
-
-
-def caller_of(attributes: JsonObject) -> Caller:
-    rest = dict(attributes)
-    name, user = rest.pop("name", None), rest.pop("user", None)
-    return Caller(str(name or Caller().name), None if user is None else str(user), rest)
 
 
 def stand_in(policy: Policy, tool: Tool) -> Tool:

@@ -115,7 +115,8 @@ class RuleEvaluation:
                 yield ruling
         if decided:
             return
-        entry, shadow = clause.entry, self.shadowed(clause)
+        entry = clause.entry
+        shadow = self.shadowed(clause)
         if entry.action is None and entry.execute and not entry.execute.read_only and not self._says_allow():
             yield Ruling("approve", "write", clause.where("execute"), entry.message, shadow)
         else:
@@ -178,7 +179,8 @@ class RuleEvaluation:
         return next(filter(None, offences), "")
 
     def _check(self, clause: Clause, check: Callable[..., Any], run_check: RunCheck) -> Iterator[Ruling]:
-        where, shadow = clause.where("check"), self.shadowed(clause)
+        where = clause.where("check")
+        shadow = self.shadowed(clause)
         try:
             if run_check(check, copied(self._seen), Identity(self._caller)) is False:
                 yield Ruling("deny", "check", where, "", shadow)

@@ -7,7 +7,7 @@ from callmend.core.calls import Call, Caller, ResultRules, Tool, Verdict
 from callmend.core.functions import Functions
 from callmend.jsontext import JsonObject
 from callmend.policy.judging import wrappers
-from callmend.policy.judging.access import ANYONE, Access, barring_rule
+from callmend.policy.judging.access import ANYONE, CallerAccess, barring_rule
 from callmend.policy.judging.checks import RunCheck, beside_loop, in_place
 from callmend.policy.judging.completion import Completion
 from callmend.policy.judging.evaluation import STRICTNESS, RuleEvaluation, Ruling, fault
@@ -24,7 +24,7 @@ _THREADS = Functions(max_hung=math.inf)  # judging always ends, so work that was
 
 
 class Rulebook:
-    def __init__(self, policy: Policy, tools: Sequence[Tool], access: Access = ANYONE) -> None:
+    def __init__(self, policy: Policy, tools: Sequence[Tool], access: CallerAccess = ANYONE) -> None:
         self.policy = policy
         tools = [*tools, *_offers(policy, {tool.name for tool in tools}, access)]
         self.offered: Mapping[str, Tool] = {tool.name: _as_offered(policy, tool) for tool in tools}
@@ -138,7 +138,8 @@ class Rulebook:
         """Applies the policy to a checked call, which stands at `position` in its reply, from 1."""
         most = self.policy.max_calls
         if most and position > most:
-            said = f"A reply may make at most {most} call{'s' * (most > 1)}."
+            calls = "call" if most == 1 else "calls"
+            said = f"A reply may make at most {most} {calls}."
             shadow = self.policy.shadow and verdict.name not in self.policy.executions
             _apply(verdict, [Ruling("deny", "max_calls", self.policy.max_calls_rule, said, shadow)])
         if verdict.action == "reask" and verdict.name in self.barred:  # no correction could pass
@@ -224,8 +225,11 @@ class Rulebook:
         # Calls that were written as one piece of text share it, and so each other's secrets.
         shared: dict[str, set[str]] = {}
         for verdict in verdicts:
-            tool_policy = self._by_tool.get(verdict.name)
-            own = self.policy.secrets if verdict.tool is None else tool_policy[0].secrets if tool_policy else ()
+            own: tuple[str, ...] = ()
+            if verdict.tool is None:  # it could have been meant for any tool
+                own = self.policy.secrets
+            elif found := self._by_tool.get(verdict.name):
+                own = found[0].secrets
             if verdict.name in self._wrappers:
                 own += wrappers.secrets_within(self._contents(verdict), self.policy)
             shared.setdefault(verdict.call.written or verdict.call.arguments, set()).update(own)
@@ -244,7 +248,8 @@ def _apply(verdict: Verdict, rulings: list[Ruling]) -> None:
     enforced = max((ruling for ruling in rulings if not ruling.shadow), key=Ruling.rank, default=None)
     recorded = max(rulings, key=Ruling.rank)
     if enforced:
-        verdict.action, verdict.rule = enforced.action, enforced.rule
+        verdict.action = enforced.action
+        verdict.rule = enforced.rule
         alike = sorted((r for r in rulings if r.action == enforced.action and not r.shadow), key=Ruling.rank)
         if enforced.action == "reask":
             verdict.problems = tuple(problem for ruling in alike for problem in ruling.problems)
@@ -257,7 +262,7 @@ def _apply(verdict: Verdict, rulings: list[Ruling]) -> None:
         verdict.shadow = f"{recorded.action} {recorded.rule}"
 
 
-def _offers(policy: Policy, present: set[str], access: Access) -> list[Tool]:
+def _offers(policy: Policy, present: set[str], access: CallerAccess) -> list[Tool]:
     """The tools to add. One whose MCP server has not described it yet is left out."""
     lacking = [
         name for name in policy.offered if name not in present and all(map(access.admits, policy.applying(name)))

@@ -217,9 +217,11 @@ class ToolPolicy:
 
     def checked(self) -> Tool:
         """The tool as the model's own call is checked: what the policy will fill in is not required of it."""
-        own, *others = self.schema, *self.schemas
+        own = self.schema
+        others = self.schemas
         if filled := [*self.hidden, *self.defaults]:
-            own, *others = (schema_edits.without(schema, filled, declarations=False) for schema in (own, *others))
+            own = schema_edits.without(own, filled, declarations=False)
+            others = [schema_edits.without(schema, filled, declarations=False) for schema in others]
         top_level = [(path.head, argument) for path, argument in self.arguments if not path.is_nested]
         shaping = Shaping(
             schemas=(*others, *self.constraints),

@@ -13,13 +13,13 @@ from callmend.core.calls import Execution, McpServer, Tool, offered_name
 from callmend.jsontext import Json, digest
 from callmend.policy import references
 from callmend.policy.clause import Clause
-from callmend.policy.format import Execute, PolicyFile, Server
+from callmend.policy.format import Execute, PolicyFile, ServerEntry
 from callmend.policy.loading import lint
 from callmend.policy.mistakes import Mistake, PolicyError
 from callmend.policy.names import fold
 from callmend.policy.policy import Policy
 from callmend.policy.references import files_of
-from callmend.policy.yamlfile import Document
+from callmend.policy.yamlfile import YamlFile
 from callmend.schema import SchemaError
 
 _SETTINGS = (
@@ -36,9 +36,9 @@ _SETTINGS = (
     "rejection",
 )
 
-File = tuple[Document, PolicyFile]
+File = tuple[YamlFile, PolicyFile]
 
-_parsed: dict[Path, Document] = {}
+_parsed: dict[Path, YamlFile] = {}
 
 
 def load_policy(source: Path | Mapping[str, Any], *, shadow: bool = False, for_library: bool = False) -> Policy:
@@ -47,7 +47,7 @@ def load_policy(source: Path | Mapping[str, Any], *, shadow: bool = False, for_l
         documents = _documents(source)
         folder = source if source.is_dir() else source.parent
     else:
-        documents = [Document(Path("policy"), source)]
+        documents = [YamlFile(Path("policy"), source)]
         folder = Path()
     files = [(document, model) for document in documents if (model := document.validate(PolicyFile))]
     clauses = [
@@ -102,11 +102,11 @@ def fingerprint(path: Path) -> Hashable:
     return hash(frozenset(texts.items()))
 
 
-def _document(file: Path) -> Document:
+def _document(file: Path) -> YamlFile:
     """Parses a file again only when its bytes have changed: a server looks several times a second."""
     known = _parsed.get(file)
     if known is None or known.data is None or known.data != _bytes(file):
-        known = _parsed[file] = Document(file)
+        known = _parsed[file] = YamlFile(file)
     document = copy.copy(known)
     document.mistakes = list(known.mistakes)
     return document
@@ -135,7 +135,7 @@ def _yaml_files(path: Path) -> list[Path]:
     return sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts))
 
 
-def _documents(path: Path) -> list[Document]:
+def _documents(path: Path) -> list[YamlFile]:
     documents = [_document(file) for file in _yaml_files(path)]
     schemas = {(document.path.parent / name).resolve() for document in documents for name in _schema_files(document)}
     documents = [document for document in documents if len(documents) == 1 or document.path.resolve() not in schemas]
@@ -144,21 +144,21 @@ def _documents(path: Path) -> list[Document]:
     return documents
 
 
-def _schema_files(document: Document) -> Iterator[str]:
+def _schema_files(document: YamlFile) -> Iterator[str]:
     tools = document.value.get("tools") if isinstance(document.value, dict) else None
     for entry in tools.values() if isinstance(tools, dict) else ():
         if isinstance(entry, dict) and isinstance(entry.get("schema"), str):
             yield entry["schema"]
 
 
-def _label(document: Document, folder: Path) -> str:
+def _label(document: YamlFile, folder: Path) -> str:
     return document.path.relative_to(folder).as_posix()
 
 
-def _schema(document: Document, name: str, schema: Json) -> Json:
+def _schema(document: YamlFile, name: str, schema: Json) -> Json:
     place = ("tools", name, "schema")
     if isinstance(schema, str):
-        file = Document(document.path.parent / schema)
+        file = YamlFile(document.path.parent / schema)
         for mistake in file.mistakes:
             document.fault(place, str(Mistake(mistake.file, mistake.line, mistake.cause)), mistake.fix)
         schema = None if file.mistakes else file.value
@@ -211,7 +211,7 @@ def _servers(files: list[File]) -> dict[str, McpServer]:
     return servers
 
 
-def server_settings(server: Server, folder: Path) -> McpServer:
+def server_settings(server: ServerEntry, folder: Path) -> McpServer:
     if server.url:
         return McpServer(url=server.url, headers_env=server.headers_env)
     command = server.command or []

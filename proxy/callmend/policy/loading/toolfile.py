@@ -7,7 +7,7 @@ from pathlib import Path
 from callmend.core.calls import Tool
 from callmend.jsontext import Json
 from callmend.policy.mistakes import PolicyError, likely
-from callmend.policy.yamlfile import Document, Place
+from callmend.policy.yamlfile import Place, YamlFile
 
 SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 
@@ -19,7 +19,7 @@ _FIX = "give the `tools` of a request, as JSON or YAML"
 
 def read_tools(path: Path) -> list[Tool]:
     """Takes one tool, a list of them, a whole request or an MCP server's answer. Raises PolicyError."""
-    document = Document(path)
+    document = YamlFile(path)
     tools = [] if document.mistakes else list(_tools(document, (), document.value, ""))
     if not tools and not document.mistakes:
         document.fault((), "holds no tool", _FIX)
@@ -28,7 +28,7 @@ def read_tools(path: Path) -> list[Tool]:
     return tools
 
 
-def _tools(document: Document, place: Place, item: Json, prefix: str) -> Iterator[Tool]:
+def _tools(document: YamlFile, place: Place, item: Json, prefix: str) -> Iterator[Tool]:
     if isinstance(item, list):
         for index, inner in enumerate(item):
             yield from _tools(document, (*place, index), inner, prefix)
@@ -43,7 +43,7 @@ def _tools(document: Document, place: Place, item: Json, prefix: str) -> Iterato
         yield tool
 
 
-def _of_responses_request(document: Document, request: Json) -> Iterator[Tool]:
+def _of_responses_request(document: YamlFile, request: Json) -> Iterator[Tool]:
     """Tools can also come as items of the input, as all of Codex's do. A later one replaces its namesake."""
     tools = list(_tools(document, ("tools",), request.get("tools") or [], ""))
     for index, item in enumerate(request["input"]):
@@ -52,7 +52,7 @@ def _of_responses_request(document: Document, request: Json) -> Iterator[Tool]:
     yield from {tool.name: tool for tool in tools}.values()
 
 
-def _tool(document: Document, place: Place, item: Json, prefix: str) -> Tool | None:
+def _tool(document: YamlFile, place: Place, item: Json, prefix: str) -> Tool | None:
     kind = str(item.get("type") or "function")
     fields = item[kind] if isinstance(item.get(kind), dict) else item
     schema = next((fields[key] for key in SCHEMA_KEYS if key in fields), None)
@@ -64,6 +64,7 @@ def _tool(document: Document, place: Place, item: Json, prefix: str) -> Tool | N
     elif not name or not isinstance(name, str):
         document.fault(place, "holds no tool with a name", _FIX)
     else:
-        text, description = kind == "custom" and schema is None, str(fields.get("description") or "")
+        text = kind == "custom" and schema is None
+        description = str(fields.get("description") or "")
         return Tool(prefix + name, schema, description, "text" if text else "function", fields.get("strict") is True)
     return None

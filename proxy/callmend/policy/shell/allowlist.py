@@ -79,7 +79,7 @@ def commands_of(line: str) -> Iterator[list[str]]:
 
 
 def _plain(word: tree.Word, line: str) -> str:
-    texts = [part for part in word if type(part) is tree.Text]
+    texts = [part for part in word if type(part) is tree.PlainText]
     if len(texts) < len(word):
         names = [f"${part.name}" for part in word if isinstance(part, tree.Variable)]
         raise Concern(names[0], "is a variable") if names else Concern(line, _NOT_PLAIN)

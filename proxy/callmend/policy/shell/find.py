@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from callmend.policy.shell.concern import EFFECTS, Concern
 from callmend.policy.shell.format import Program, Role
-from callmend.policy.shell.parser import MAX_NESTING
+from callmend.policy.shell.scanner import MAX_NESTING
 from callmend.policy.shell.values import DEEP, FOUND, UNKNOWN, is_exact, name_pattern
 
 Names = list[str]  # patterns, one of which a file's name matches

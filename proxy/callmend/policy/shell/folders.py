@@ -83,19 +83,11 @@ class Area:
             parts.pop()
         if is_exact(path) and not any(map(self._last_steps.match, parts)):
             return None
-        return next((pattern for pattern, steps in self._exceptions if _could_be_under(parts, steps)), None)
 
+        def could_be(index: int, step: str) -> bool:
+            return _could_be(parts[index], step, is_folder=index + 1 < len(parts))
 
-def _could_be_under(parts: list[str], steps: list[str]) -> bool:
-    ends = [0]
-    for step in steps:
-        if step == "**":
-            ends = list(range(ends[0], len(parts) + 1))
-        else:
-            ends = [end + 1 for end in ends if end < len(parts) and _could_be(parts[end], step, end + 1 < len(parts))]
-        if not ends:
-            return False
-    return True
+        return next((pattern for pattern, steps in self._exceptions if paths.under(parts, steps, could_be)), None)
 
 
 def _could_be(part: str, step: str, is_folder: bool) -> bool:

@@ -12,10 +12,10 @@ from callmend.policy.shell.concern import EFFECTS, Concern
 from callmend.policy.shell.find import Find
 from callmend.policy.shell.format import Program, Role
 from callmend.policy.shell.knowledge import TextKind, data
-from callmend.policy.shell.limits import Limits
 from callmend.policy.shell.options import TAKES_THE_REST, Arguments, sort_arguments
 from callmend.policy.shell.parser import NAME
-from callmend.policy.shell.state import State
+from callmend.policy.shell.permissions import Permissions
+from callmend.policy.shell.state import ShellState
 from callmend.policy.shell.values import DEEP, FOUND, STAR, UNKNOWN, as_folder, is_exact, name_pattern, shown
 
 _ASSIGNMENT = re.compile(rf"({NAME})=(.*)", re.DOTALL)
@@ -26,13 +26,13 @@ _PLAIN_WORD = re.compile(r"(?:[\w@^~{}%:+= -]|\b/\b)*")
 class Shell(Protocol):
     """The walk that a program is run from."""
 
-    limits: Limits
+    permissions: Permissions
     written: dict[str, str]
     made: set[str]
 
-    def script(self, text: str, state: State, stdin: str | None) -> object: ...
+    def script(self, text: str, state: ShellState, stdin: str | None) -> object: ...
 
-    def program(self, words: list[str], state: State, stdin: str | None) -> str: ...
+    def program(self, words: list[str], state: ShellState, stdin: str | None) -> str: ...
 
     def spend(self, work: int) -> None: ...
 
@@ -40,9 +40,9 @@ class Shell(Protocol):
 class Invocation:
     """`stdin` is the text that is piped in, if any."""
 
-    def __init__(self, shell: Shell, state: State, stdin: str | None) -> None:
+    def __init__(self, shell: Shell, state: ShellState, stdin: str | None) -> None:
         self._shell = shell
-        self._limits = shell.limits
+        self._permissions = shell.permissions
         self.state = state
         self._stdin = stdin
         self._name = ""
@@ -50,12 +50,12 @@ class Invocation:
     def run(self, words: list[str]) -> str:
         """Checks the command, and returns what it prints."""
         file, *rest = words
-        name = self._limits.programs.name_of(file.rpartition("/")[2])
+        name = self._permissions.programs.name_of(file.rpartition("/")[2])
         if name is None:
             self._run_unknown(file, rest)
             return UNKNOWN
         if "/" in file:
-            self._each(self._limits.list_names, file)
+            self._each(self._permissions.list_names, file)
         self._name = name
         if rest in (["--version"], ["--help"]):
             return UNKNOWN
@@ -65,30 +65,30 @@ class Invocation:
 
     def check(self, role: Role, word: str) -> None:
         """One word in one role."""
-        limits = self._limits
+        permissions = self._permissions
         plain = {
-            "list": limits.list_names,
-            "read": limits.read,
-            "write": limits.write,
-            "into": limits.write,
-            "delete": limits.delete,
-            "remove": limits.remove,
+            "list": permissions.list_names,
+            "read": permissions.read,
+            "write": permissions.write,
+            "into": permissions.write,
+            "delete": permissions.delete,
+            "remove": permissions.remove,
         }
         if role in ("delete", "remove", "move"):
             self._shell.made.clear()
         if role in plain:
             self._each(plain[role], word)
         elif role == "folder":
-            self._each(limits.write, word)
+            self._each(permissions.write, word)
             if len(self.state.folders) == 1 and is_exact(word):
                 self._shell.made.update(self.resolved(word))
         elif role == "move":
-            self._each(limits.write, as_folder(word))
+            self._each(permissions.write, as_folder(word))
         elif role in ("mention", "use"):
-            for piece in limits.possible_paths(word):
-                self._each(limits.read if role == "mention" else limits.write, piece)
+            for piece in permissions.possible_paths(word):
+                self._each(permissions.read if role == "mention" else permissions.write, piece)
         elif role in EFFECTS:
-            limits.effect(role, f"{self._name} {word}".strip())
+            permissions.effect(role, f"{self._name} {word}".strip())
         elif kind := data().texts.get(role):
             self._check_text(kind, word)
         else:
@@ -96,7 +96,7 @@ class Invocation:
 
     def enter(self, word: str) -> None:
         """Programs work on the folder that they are in, and some shells stay there for the next call."""
-        self._each(self._limits.write, word)
+        self._each(self._permissions.write, word)
         self.state = replace(self.state, folders=frozenset(self.resolved(word)))
 
     def folder_exists(self) -> bool:
@@ -111,7 +111,7 @@ class Invocation:
     def assign(self, name: str, value: str) -> None:
         variables = data().variables
         if variables.guarded_names.match(name):
-            self._limits.effect("unknown", f"{name}=")
+            self._permissions.effect("unknown", f"{name}=")
         if name in variables.plain or name in self.state.exported:
             self.check("mention", value)
         self._shell.spend(len(self.state.variables))
@@ -123,12 +123,12 @@ class Invocation:
     # Programs
 
     def _described(self, name: str) -> Program:
-        program = self._limits.programs.get(name)
+        program = self._permissions.programs.get(name)
         assert program is not None
         return program
 
     def _run_known(self, words: list[str]) -> str:
-        programs = self._limits.programs
+        programs = self._permissions.programs
         has_subcommands = programs.has_subcommands(self._name)
         arguments = sort_arguments(self._name, self._described(self._name), words, has_subcommands=has_subcommands)
         for role, value in arguments.values:
@@ -139,7 +139,7 @@ class Invocation:
             return self._run_known(operands[1:])
         program = arguments.program
         if effect := program.effect or (None if operands else program.bare):
-            self._limits.effect(effect, " ".join([self._name, *operands[: int(has_subcommands)]]))
+            self._permissions.effect(effect, " ".join([self._name, *operands[: int(has_subcommands)]]))
         if program.input and not arguments.first_is_replaced and operands[:1] in ([], ["-"]):
             self._check_input(program.input)
             operands[:1] = []
@@ -162,18 +162,18 @@ class Invocation:
             for possible in [role] if is_exact(word) else dict.fromkeys([role, *roles[index:]]):
                 self.check(possible, word)
             if arguments.program.takes_all and self._holds_project(word):
-                self._limits.effect("secret", f"{self._name} {word}")
+                self._permissions.effect("secret", f"{self._name} {word}")
         return self._output(arguments)
 
     def _holds_project(self, word: str) -> bool:
         """Files such as .env lie at the top of a project."""
-        return any(folders.contains(path, self._limits.project) for path in self.resolved(word))
+        return any(folders.contains(path, self._permissions.project) for path in self.resolved(word))
 
     def _check_target(self, role: Role, target: str, sources: list[str], role_of_sources: Role) -> None:
         self.check(role, target)
         if role != "into":
             return
-        leaves_project = not all(folders.contains(self._limits.project, path) for path in self.resolved(target))
+        leaves_project = not all(folders.contains(self._permissions.project, path) for path in self.resolved(target))
         for source in sources:
             name = as_folder(source.rstrip("/").rpartition("/")[2])
             self.check("write", posixpath.join(target, name).removesuffix("/.."))
@@ -193,14 +193,14 @@ class Invocation:
                 words = words[1:]
             if words:
                 return self._run_other(words, self._stdin)
-            self._limits.effect(program.bare or "unknown", self._name)
+            self._permissions.effect(program.bare or "unknown", self._name)
         return UNKNOWN
 
     def _is_own_module(self, module: str) -> bool:
         """Only its name can tell: a package is mostly named as its project is, or like a usual folder."""
         package = module.partition(".")[0]
-        project = posixpath.basename(self._limits.project).lower().replace("-", "_")
-        return package in (project, *data().own_modules) and not self._limits.programs.name_of(package)
+        project = posixpath.basename(self._permissions.project).lower().replace("-", "_")
+        return package in (project, *data().own_modules) and not self._permissions.programs.name_of(package)
 
     def _run_other(self, words: list[str], stdin: str | None = None) -> str:
         return self._shell.program(words, self.state, stdin)
@@ -221,13 +221,13 @@ class Invocation:
         if "/" in file and not any(data().installed.search(path) for path in self.resolved(file)):
             self._run_file(file, words, None)
             return
-        if "unknown" not in self._limits.allowed:
+        if "unknown" not in self._permissions.allowed:
             raise Concern(file, "is a program that callmend does not know")
         for word in words:
             self.check("use", word)
 
     def _run_file(self, file: str, words: list[str], language: Role | None) -> None:
-        if not all(map(self._limits.writes.covers, self.resolved(file))):
+        if not all(map(self._permissions.writes.covers, self.resolved(file))):
             raise Concern(file, "is a program from outside the project")
         self.check("read", file)
         self.check("mention", file)  # some programs fetch a script that is named by a URL
@@ -268,7 +268,7 @@ class Invocation:
             case "folder":
                 return self.state.only_folder()
             case "project":
-                return self._limits.project
+                return self._permissions.project
             case "word" if all(map(_PLAIN_WORD.fullmatch, operands)):
                 return STAR
             case "names" if not any(word.startswith(("/", "..")) for word in operands):
@@ -289,7 +289,7 @@ class Invocation:
             raise Concern(self._name, "is given text that callmend cannot work out")
         text = shown(value)
         if (offence := kind.offence(text)) is not None:
-            self._limits.effect(kind.effect, f"{self._name} {offence.strip()}".strip())
+            self._permissions.effect(kind.effect, f"{self._name} {offence.strip()}".strip())
         for found in set(kind.paths.findall(text)) if kind.paths else ():
             self.check("use", found.replace("*", STAR))
 

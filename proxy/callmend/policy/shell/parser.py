@@ -5,27 +5,19 @@ recover from errors, and differ from bash around backslashes, redirects and here
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from callmend.policy.shell import tree
 from callmend.policy.shell.concern import Concern
-from callmend.policy.shell.tree import Node, Part, Text, Word
-
-MAX_NESTING = 40
+from callmend.policy.shell.scanner import ENDS_WORD, Scanner
+from callmend.policy.shell.tree import Node, Part, PlainText, Word
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _CONTROL = re.compile(r"[\x00-\x08\r\x7f\ud800-\udfff]")
-_ENDS_WORD = r"(?=[ \t\n;&|()<>]|\Z)"
-_BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
-_KEYWORD = re.compile(
-    rf"(?:if|then|elif|else|fi|for|while|until|do|done|case|esac|in|function|select|coproc|!|\{{|\}}|\[\[){_ENDS_WORD}"
-)
 _CLOSERS = {"then", "elif", "else", "fi", "do", "done", "esac", "}"}
 _REDIRECT = re.compile(r"([0-9]*)(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|()(&>>|&>)")
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=")
 _SUBSCRIPT = re.compile(rf"{NAME}\[")  # bash reads on to the `]`, whatever lies between
-_DELIMITER = re.compile(rf"""(?:([\w.-]+)|'([^'\n]+)'|"([^"\n\\$`]+)"|\\([\w.-]+)){_ENDS_WORD}""")
+_DELIMITER = re.compile(rf"""(?:([\w.-]+)|'([^'\n]+)'|"([^"\n\\$`]+)"|\\([\w.-]+)){ENDS_WORD}""")
 _BARE = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
 _IN_QUOTES = re.compile(r'[^"\\$`]+')
 _IN_DOCUMENT = re.compile(r"[^\\$`]+")
@@ -45,11 +37,9 @@ def parse(text: str) -> Node:
     return _Parser(text, 0).script()
 
 
-class _Parser:
+class _Parser(Scanner):
     def __init__(self, text: str, depth: int) -> None:
-        self._text = text
-        self._at = 0
-        self._depth = depth
+        super().__init__(text, depth)
         # Here-documents whose bodies begin after this line: each with its delimiter, and whether that is quoted.
         self._documents: list[tuple[tree.Redirect, str, bool]] = []
 
@@ -162,7 +152,7 @@ class _Parser:
 
     def _for(self) -> Node:
         self._skip_blanks()
-        name = self._match(re.compile(NAME + _ENDS_WORD))
+        name = self._match(re.compile(NAME + ENDS_WORD))
         if not name:
             raise self._unreadable()
         self._expect_keyword("in")
@@ -192,8 +182,8 @@ class _Parser:
 
     def _test(self) -> Node:
         """`[[ … ]]`, in which `&&` and `<` are no operators of the shell."""
-        words: list[Word] = [(Text("[[", quoted=True),)]
-        while words[-1] != (Text("]]", quoted=False),):
+        words: list[Word] = [(PlainText("[[", quoted=True),)]
+        while words[-1] != (PlainText("]]", quoted=False),):
             self._skip_blanks()
             if self._match(_TEST_OPERATOR):
                 continue
@@ -222,6 +212,10 @@ class _Parser:
         self._documents.append((redirect, "".join(delimiter.groups("")), delimiter[1] is None))
         return redirect
 
+    def _skip_lines(self) -> None:
+        while self._take("\n"):
+            self._read_documents()
+
     def _read_documents(self) -> None:
         for redirect, delimiter, quoted in self._documents:
             tabs = r"\t*" if redirect.operator == "<<-" else ""
@@ -235,7 +229,7 @@ class _Parser:
             if joins_lines or re.search(rf"^{tabs}{re.escape(delimiter)}.*\)", body, re.MULTILINE):
                 raise Concern(f"<<{delimiter}", "starts a here-document whose end is unclear")
             if quoted:
-                redirect.target = (Text(body, quoted=True),)
+                redirect.target = (PlainText(body, quoted=True),)
             else:
                 redirect.target = tuple(_Parser(body, self._depth)._quoted(_IN_DOCUMENT, escapes="$`\\"))
         self._documents = []
@@ -251,9 +245,9 @@ class _Parser:
         parts: list[Part] = []
         while True:
             if found := self._match(_BARE):
-                parts.append(Text(found[0], quoted=False))
+                parts.append(PlainText(found[0], quoted=False))
             elif found := self._match(_SINGLE_QUOTED):
-                parts.append(Text(found[1], quoted=True))
+                parts.append(PlainText(found[1], quoted=True))
             elif found := self._match(_C_STRING):
                 parts.append(tree.EscapedText(re.sub(r"\\(.)", _c_escape, found[1]), quoted=True))
             elif self._next_is('"'):
@@ -276,7 +270,7 @@ class _Parser:
         if not character or continues_word:
             raise self._unreadable()
         self._at += 2
-        return Text(character.strip("\n"), quoted=character != "\n")
+        return PlainText(character.strip("\n"), quoted=character != "\n")
 
     def _double_quoted(self) -> list[Part]:
         self._at += 1
@@ -287,17 +281,17 @@ class _Parser:
         return parts
 
     def _quoted(self, plain: re.Pattern[str], escapes: str) -> list[Part]:
-        parts: list[Part] = [Text("", quoted=True)]
+        parts: list[Part] = [PlainText("", quoted=True)]
         while True:
             if found := self._match(plain):
-                parts.append(Text(found[0], quoted=True))
+                parts.append(PlainText(found[0], quoted=True))
             elif self._next_is("$", "`"):
                 parts.append(self._expansion(quoted=True))
             elif self._next_is("\\\n"):
                 self._at += 2
             elif self._next_is("\\"):
                 pair = self._text[self._at : self._at + 2]
-                parts.append(Text(pair[-1] if pair[-1] in escapes else pair, quoted=True))
+                parts.append(PlainText(pair[-1] if pair[-1] in escapes else pair, quoted=True))
                 self._at += len(pair)
             else:
                 return parts
@@ -321,14 +315,14 @@ class _Parser:
         ):
             raise self._unreadable()
         self._at += 1
-        return Text("$", quoted)
+        return PlainText("$", quoted)
 
     def _operand(self, quoted: bool) -> Word:
         parts: list[Part] = []
         with self._nested():
             while not self._next_is("}"):
                 if found := self._match(_IN_BRACES):
-                    parts.append(Text(found[0], quoted))
+                    parts.append(PlainText(found[0], quoted))
                 elif self._next_is("$"):
                     parts.append(self._expansion(quoted))
                 else:
@@ -347,67 +341,6 @@ class _Parser:
             raise self._unreadable()
         self._documents = outer_documents
         return body
-
-    # The text
-
-    def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        found = pattern.match(self._text, self._at)
-        if found:
-            self._at = found.end()
-        return found
-
-    def _next_is(self, *options: str) -> bool:
-        return self._text.startswith(options, self._at)
-
-    def _skip_blanks(self) -> None:
-        self._match(_BLANKS)
-
-    def _skip_lines(self) -> None:
-        while self._take("\n"):
-            self._read_documents()
-
-    def _sees(self, *operators: str) -> bool:
-        self._skip_blanks()
-        return self._next_is(*operators)
-
-    def _take(self, *operators: str) -> str:
-        self._skip_blanks()
-        for operator in operators:
-            if self._next_is(operator):
-                self._at += len(operator)
-                return operator
-        return ""
-
-    def _expect(self, operator: str) -> None:
-        if not self._take(operator):
-            raise self._unreadable()
-
-    def _keyword(self) -> str:
-        self._skip_blanks()
-        found = _KEYWORD.match(self._text, self._at)
-        return found[0] if found else ""
-
-    def _take_keyword(self, keyword: str) -> bool:
-        if self._keyword() != keyword:
-            return False
-        self._at += len(keyword)
-        return True
-
-    def _expect_keyword(self, keyword: str) -> None:
-        if not self._take_keyword(keyword):
-            raise self._unreadable()
-
-    @contextmanager
-    def _nested(self) -> Iterator[None]:
-        self._depth += 1
-        if self._depth > MAX_NESTING:
-            raise self._unreadable()
-        yield
-        self._depth -= 1
-
-    def _unreadable(self) -> Concern:
-        near = self._text[max(self._at - 12, 0) : self._at + 20].strip()
-        return Concern(near, "is shell syntax that callmend does not read")
 
 
 def _c_escape(found: re.Match[str]) -> str:

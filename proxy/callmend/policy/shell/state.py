@@ -7,16 +7,16 @@ from callmend.policy.shell.values import UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class ShellState:
     folders: frozenset[str]  # where it may be: after `cd a; …` that is two places, since `cd` can fail
     variables: Mapping[str, str] = field(default_factory=dict)
     exported: frozenset[str] = frozenset()
 
-    def setting(self, name: str, value: str, *, export: bool = False) -> "State":
+    def setting(self, name: str, value: str, *, export: bool = False) -> "ShellState":
         exported = self.exported | {name} if export else self.exported
         return replace(self, variables={**self.variables, name: value}, exported=exported)
 
-    def of_child(self, arguments: list[str]) -> "State":
+    def of_child(self, arguments: list[str]) -> "ShellState":
         """That of a new shell, with `arguments` as $0, $1 and so on."""
         variables = {name: value for name, value in self.variables.items() if name in self.exported}
         variables |= {str(number): value for number, value in enumerate(arguments)}
@@ -27,7 +27,7 @@ class State:
         return min(self.folders) if len(self.folders) == 1 else UNKNOWN
 
 
-def either(one: State | None, other: State | None) -> State | None:
+def either(one: ShellState | None, other: ShellState | None) -> ShellState | None:
     """What is known where two ways meet. None is a way that is never taken."""
     if one is None or other is None or one is other:
         return one or other
@@ -36,17 +36,17 @@ def either(one: State | None, other: State | None) -> State | None:
         for name, value in one.variables.items()
         if name in other.variables
     }
-    return State(one.folders | other.folders, variables, one.exported & other.exported)
+    return ShellState(one.folders | other.folders, variables, one.exported & other.exported)
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class Ending:
     """The state after a command has succeeded, and after it has failed, and what it prints."""
 
-    succeeded: State | None
-    failed: State | None
+    succeeded: ShellState | None
+    failed: ShellState | None
     output: str = UNKNOWN
 
     @property
-    def state(self) -> State | None:
+    def state(self) -> ShellState | None:
         return either(self.succeeded, self.failed)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Text:
+class PlainText:
     text: str
     quoted: bool
 
 
-class EscapedText(Text):
+class EscapedText(PlainText):
     """`$'a\\n'`, which not every shell has."""
 
 
@@ -39,7 +39,7 @@ class Arithmetic:
     names: list[str]
 
 
-Part = Text | Variable | Substitution | Arithmetic
+Part = PlainText | Variable | Substitution | Arithmetic
 Word = tuple[Part, ...]
 
 

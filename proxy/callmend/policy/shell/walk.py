@@ -9,9 +9,9 @@ from callmend.policy.shell.builtins import BUILTINS, run_builtin
 from callmend.policy.shell.concern import Concern
 from callmend.policy.shell.invocation import Invocation
 from callmend.policy.shell.knowledge import data
-from callmend.policy.shell.limits import Limits
 from callmend.policy.shell.parser import parse
-from callmend.policy.shell.state import Result, State, either
+from callmend.policy.shell.permissions import Permissions
+from callmend.policy.shell.state import Ending, ShellState, either
 from callmend.policy.shell.values import STAR, UNKNOWN, is_exact
 from callmend.policy.shell.words import Expander
 
@@ -21,12 +21,14 @@ MAX_DEPTH = 60  # of loops, groups, wrappers and shells within each other
 MAX_ROUNDS = 5  # of a loop, before the state must have settled
 
 
-def check_command(line: str, limits: Limits, folder: str = "", variables: Mapping[str, str] | None = None) -> None:
+def check_command(
+    line: str, permissions: Permissions, folder: str = "", variables: Mapping[str, str] | None = None
+) -> None:
     """Raises Concern unless `line` stays inside when it starts in `folder`, with `variables` set."""
-    if not limits.project.startswith("/"):
+    if not permissions.project.startswith("/"):
         raise Concern("", "callmend does not read the commands of Windows")
-    walk = Walk(limits)
-    start = Invocation(walk, State(frozenset([limits.project])), None)
+    walk = CommandWalk(permissions)
+    start = Invocation(walk, ShellState(frozenset([permissions.project])), None)
     for word in (folder, *(variables or {}).values()):
         if not is_exact(word):
             raise Concern(word)
@@ -37,18 +39,18 @@ def check_command(line: str, limits: Limits, folder: str = "", variables: Mappin
     walk.script(line, start.state, None)
 
 
-class Walk:
+class CommandWalk:
     """One call's commands. Each method raises Concern. `stdin` is the text that is piped in, if any."""
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, permissions: Permissions) -> None:
+        self.permissions = permissions
         self.written: dict[str, str] = {}  # what redirects have put into files, which a later command may run
-        self.made = {limits.project}  # folders that are known to exist
+        self.made = {permissions.project}  # folders that are known to exist
         self._work = 0
         self._depth = 0
-        self._left_loop: State | None = None  # where `break` or `continue` was met
+        self._left_loop: ShellState | None = None  # where `break` or `continue` was met
 
-    def script(self, text: str, state: State, stdin: str | None) -> Result:
+    def script(self, text: str, state: ShellState, stdin: str | None) -> Ending:
         if len(text) > MAX_COMMAND:
             raise Concern(text[:40], "starts a command that is too long to check")
         if not is_exact(text):
@@ -56,7 +58,7 @@ class Walk:
         self.spend(len(text))
         return self._node(parse(text), state, stdin)
 
-    def program(self, words: list[str], state: State, stdin: str | None) -> str:
+    def program(self, words: list[str], state: ShellState, stdin: str | None) -> str:
         """Returns what it prints."""
         self.spend(200 + 20 * len(words))
         with self._deeper():
@@ -75,7 +77,7 @@ class Walk:
         yield
         self._depth -= 1
 
-    def _node(self, node: tree.Node, state: State, stdin: str | None) -> Result:
+    def _node(self, node: tree.Node, state: ShellState, stdin: str | None) -> Ending:
         self.spend(20 + len(state.variables))
         with self._deeper():
             match node:
@@ -88,20 +90,20 @@ class Walk:
                 case tree.Pipeline():
                     return self._pipeline(node, state, stdin)
                 case tree.Subshell():
-                    return Result(state, state, self._node(node.body, state, stdin).output)
+                    return Ending(state, state, self._node(node.body, state, stdin).output)
                 case tree.Group():
                     return self._node(node.body, state, stdin)
                 case tree.Not():
                     result = self._node(node.body, state, stdin)
-                    return Result(result.failed, result.succeeded)
+                    return Ending(result.failed, result.succeeded)
             # What one command of a loop or a branch leaves of the input for the next is not known.
             after = self._branches(node, state, stdin and UNKNOWN)
-            return Result(after, after)
+            return Ending(after, after)
 
     def _branches(
-        self, node: tree.If | tree.Case | tree.For | tree.While, state: State, stdin: str | None
-    ) -> State | None:
-        after: State | None = None
+        self, node: tree.If | tree.Case | tree.For | tree.While, state: ShellState, stdin: str | None
+    ) -> ShellState | None:
+        after: ShellState | None = None
         match node:
             case tree.If():
                 condition = self._node(node.condition, state, stdin)
@@ -120,14 +122,16 @@ class Walk:
             case tree.While():
                 return self._repeat([node.condition, node.body], state, stdin, None)
 
-    def _repeat(self, nodes: list[tree.Node], state: State, stdin: str | None, item: tuple[str, str] | None) -> State:
+    def _repeat(
+        self, nodes: list[tree.Node], state: ShellState, stdin: str | None, item: tuple[str, str] | None
+    ) -> ShellState:
         """The state after any number of rounds."""
         for _ in range(MAX_ROUNDS):
             invocation = Invocation(self, state, stdin)
             if item:
                 invocation.assign(*item)
             current = invocation.state
-            after: State | None = state
+            after: ShellState | None = state
             for node in nodes:
                 current = self._node(node, current, stdin).state or current
                 after = either(after, current)
@@ -137,30 +141,30 @@ class Walk:
             state = after
         raise Concern("", "A loop changes the folder in a way that callmend cannot work out")
 
-    def _chain(self, chain: tree.Chain, state: State, stdin: str | None) -> Result:
-        result = Result(state, state, "")
+    def _chain(self, chain: tree.Chain, state: ShellState, stdin: str | None) -> Ending:
+        result = Ending(state, state, "")
         outputs: list[str] = []
         for operator, node in chain.links:
             before = {";": result.state, "&&": result.succeeded, "||": result.failed}[operator]
             link = self._node(node, before or result.state or state, stdin)
             outputs.append(link.output)
             if operator == "&&":
-                result = Result(link.succeeded, either(result.failed, link.failed))
+                result = Ending(link.succeeded, either(result.failed, link.failed))
             elif operator == "||":
-                result = Result(either(result.succeeded, link.succeeded), link.failed)
+                result = Ending(either(result.succeeded, link.succeeded), link.failed)
             else:
                 result = link
         is_known = len(outputs) == 1 or set(outputs) == {STAR}
-        return Result(result.succeeded, result.failed, outputs[0] if is_known else UNKNOWN)
+        return Ending(result.succeeded, result.failed, outputs[0] if is_known else UNKNOWN)
 
-    def _pipeline(self, pipeline: tree.Pipeline, state: State, stdin: str | None) -> Result:
+    def _pipeline(self, pipeline: tree.Pipeline, state: ShellState, stdin: str | None) -> Ending:
         for stage in pipeline.stages:
             result = self._node(stage, state, stdin)
             stdin = result.output
         after = either(state, result.state)  # zsh runs the last stage in the shell itself
-        return Result(after, after, result.output)
+        return Ending(after, after, result.output)
 
-    def _redirected(self, node: tree.Redirected, state: State, stdin: str | None) -> Result:
+    def _redirected(self, node: tree.Redirected, state: ShellState, stdin: str | None) -> Ending:
         invocation = Invocation(self, state, stdin)
         targets: list[tuple[str, bool]] = []  # files, each with whether it gets just the output
         for redirect in node.redirects:
@@ -178,7 +182,7 @@ class Walk:
             self.written[path] = result.output if replaces and path not in self.written else UNKNOWN
         diverted = any(each.operator[0] != "<" and each.descriptor != "2" for each in node.redirects)
         # If a redirect fails, the command does not run.
-        return Result(result.succeeded, either(state, result.failed), UNKNOWN if diverted else result.output)
+        return Ending(result.succeeded, either(state, result.failed), UNKNOWN if diverted else result.output)
 
     def _read_from(self, redirect: tree.Redirect, invocation: Invocation, stdin: str | None) -> str:
         if redirect.operator.startswith("<<"):
@@ -187,7 +191,7 @@ class Walk:
             invocation.check("write" if redirect.operator == "<>" else "read", word)
         return UNKNOWN
 
-    def _command(self, command: tree.Command, state: State, stdin: str | None) -> Result:
+    def _command(self, command: tree.Command, state: ShellState, stdin: str | None) -> Ending:
         words = self._command_words(command, state, stdin)
         invocation = Invocation(self, state, stdin)
         for name, word in command.assignments:
@@ -197,34 +201,34 @@ class Walk:
             elif (name, words[0]) != ("IFS", "read"):
                 invocation.export(name, value)
         if not words:
-            return Result(invocation.state, invocation.state, "")
+            return Ending(invocation.state, invocation.state, "")
         if words[0] in ("break", "continue"):
             self._left_loop = either(self._left_loop, state)
-            return Result(state, state, "")
+            return Ending(state, state, "")
         if words[0] == "eval":
             return self.script(" ".join(words[1:]), invocation.state, stdin)
         if words[0] in BUILTINS:
             return run_builtin(words, Invocation(self, state, stdin))
-        return Result(state, state, self.program(words, invocation.state, stdin))
+        return Ending(state, state, self.program(words, invocation.state, stdin))
 
-    def _command_words(self, command: tree.Command, state: State, stdin: str | None) -> list[str]:
+    def _command_words(self, command: tree.Command, state: ShellState, stdin: str | None) -> list[str]:
         words = self._expand(command.words[:1], state, stdin)
         if words == ["export"]:  # its assignments are not split
             return words + [self._expander(state, stdin).whole(word) for word in command.words[1:]]
         return words + self._expand(command.words[1:], state, stdin)
 
-    def _expand(self, words: list[tree.Word], state: State, stdin: str | None) -> list[str]:
+    def _expand(self, words: list[tree.Word], state: ShellState, stdin: str | None) -> list[str]:
         expander = self._expander(state, stdin)
         return [field for word in words for field in expander.fields(word)]
 
-    def _expander(self, state: State, stdin: str | None) -> Expander:
+    def _expander(self, state: ShellState, stdin: str | None) -> Expander:
         return Expander(
             variable=lambda name: self._variable(name, state),
             output=lambda body: self._node(body, state, stdin and UNKNOWN).output,
             spend=self.spend,
         )
 
-    def _variable(self, name: str, state: State) -> str:
+    def _variable(self, name: str, state: ShellState) -> str:
         variables = data().variables
         if name in state.variables:
             return state.variables[name]
@@ -234,5 +238,5 @@ class Walk:
             return variables.plain[name]
         # The command did not set it. By convention, the environment's names are in capitals.
         if name.isupper() or variables.secret.search(name):
-            self.limits.effect("secret", f"${name}")
+            self.permissions.effect("secret", f"${name}")
         return UNKNOWN

@@ -7,7 +7,7 @@ from itertools import islice
 
 from callmend.policy.shell import tree
 from callmend.policy.shell.concern import Concern
-from callmend.policy.shell.tree import Part, Text, Word
+from callmend.policy.shell.tree import Part, PlainText, Word
 from callmend.policy.shell.values import ONE, STAR, UNKNOWN, is_exact
 
 MAX_ALTERNATIVES = 256  # that the braces of one word give
@@ -23,7 +23,7 @@ _UNQUOTED = str.maketrans(
     | {UNKNOWN: UNKNOWN + _BREAK + UNKNOWN}
 )
 _FINISHED = str.maketrans({_OPEN: "[", _CLOSE: "]", _KEEP: ""})
-_LONE_DOLLAR = Text("$", quoted=False)
+_LONE_DOLLAR = PlainText("$", quoted=False)
 _RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?:\.\.\d+)?")
 
 
@@ -39,7 +39,7 @@ class Expander:
 
     def fields(self, word: Word) -> list[str]:
         """The arguments that `word` becomes."""
-        if _LONE_DOLLAR in word and not all(isinstance(part, Text) for part in word):
+        if _LONE_DOLLAR in word and not all(isinstance(part, PlainText) for part in word):
             raise Concern("$", "stands alone beside an expansion, which bash may then leave unsplit")
         fields: list[str] = []
         for alternative in _without_braces(word):
@@ -60,7 +60,7 @@ class Expander:
 
     def _value(self, part: Part) -> str:
         match part:
-            case Text():
+            case PlainText():
                 value = part.text
             case tree.Variable():
                 value = self._parameter(part)
@@ -125,12 +125,12 @@ def _without_brackets(name: str) -> str:
 
 def _without_braces(word: Word) -> list[Word]:
     """`a{b,c}` is `ab` and `ac`."""
-    if not any(isinstance(part, Text) and not part.quoted and "{" in part.text for part in word):
+    if not any(isinstance(part, PlainText) and not part.quoted and "{" in part.text for part in word):
         return [word]
     pieces: list[Part] = []
     for part in word:
-        if isinstance(part, Text) and not part.quoted:
-            pieces += [Text(text, quoted=False) for text in re.split("([{},])", part.text) if text]
+        if isinstance(part, PlainText) and not part.quoted:
+            pieces += [PlainText(text, quoted=False) for text in re.split("([{},])", part.text) if text]
         else:
             pieces.append(part)
     if len(pieces) <= MAX_ALTERNATIVES:
@@ -141,7 +141,7 @@ def _without_braces(word: Word) -> list[Word]:
 
 
 def _alternatives(pieces: Word) -> Iterator[Word]:
-    signs = [piece.text if isinstance(piece, Text) and not piece.quoted else "" for piece in pieces]
+    signs = [piece.text if isinstance(piece, PlainText) and not piece.quoted else "" for piece in pieces]
     if "{" not in signs or "}" not in signs[signs.index("{") :]:
         yield pieces
         return
@@ -178,5 +178,5 @@ def _refuse_joined_names(start: Word, rest: Word) -> None:
     for part in (*start, *rest)[:-1]:
         if isinstance(part, tree.Variable) and not part.quoted:
             raise Concern(f"${part.name}", "stands unquoted beside braces")
-        if isinstance(part, Text) and part.text == "$":
+        if isinstance(part, PlainText) and part.text == "$":
             raise Concern("$", "stands unquoted beside braces")

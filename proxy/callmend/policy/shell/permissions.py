@@ -31,7 +31,7 @@ class Within(Protocol):
     def base(self) -> str | None: ...
 
 
-class Limits:
+class Permissions:
     """Each check raises Concern for what is outside. It takes an absolute path, and the word that named it."""
 
     def __init__(
