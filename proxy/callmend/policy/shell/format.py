@@ -29,6 +29,7 @@ TextRole = Literal[
     "setting",
     "task",
     "test",
+    "variable",
 ]
 Role = Literal["flag", "suffix", "text", PathRole, CodeRole, TextRole, Effect]
 Prints = Literal["arguments", "input", "folder", "project", "names", "number", "word", "temporary", "option"]
@@ -46,6 +47,9 @@ class Variant(_Strict):
     last: Role | None = Field(default=None, description="The role of the final operand, if there are two or more.")
     effect: Effect | None = Field(default=None, description="An effect that the program always has.")
     takes_all: bool = Field(default=False, description="It copies or prints all that a folder holds, secrets too.")
+    sought: Role | None = Field(
+        default=None, description="A further role of the first operand, where the program searches the whole project."
+    )
     prints: Prints | None = Field(default=None, description="What it prints, for a pipe or a substitution.")
 
 

@@ -144,6 +144,8 @@ class Invocation:
             self._check_input(program.input)
             operands[:1] = []
             arguments.program = program.model_copy(update={"operands": ["use"]})
+        if program.sought:
+            self._check_search(program.sought, arguments)
         if self._name == "xargs":
             return self._run_xargs(arguments)
         return self._check_operands(arguments)
@@ -164,6 +166,16 @@ class Invocation:
             if arguments.program.takes_all and self._holds_project(word):
                 self._permissions.effect("secret", f"{self._name} {word}")
         return self._output(arguments)
+
+    def _check_search(self, role: Role, arguments: Arguments) -> None:
+        patterns = [value for given, value in arguments.values if given == "search"]
+        places = arguments.operands
+        if not arguments.first_is_replaced:
+            patterns += places[:1]
+            places = places[1:]
+        if any(map(self._holds_project, places or ["."])):
+            for pattern in patterns:
+                self.check(role, pattern)
 
     def _holds_project(self, word: str) -> bool:
         """Files such as .env lie at the top of a project."""

@@ -47,6 +47,7 @@ class _Sorter:
         self._words = deque(words)
         self._has_subcommands = has_subcommands
         self._found = Arguments(program)
+        self._given: set[str] = set()
         # An option that is not listed may take a value, which would then be mistaken for what is run.
         self._needs_every_option = has_subcommands or any(role in TAKES_THE_REST for role in program.operands)
 
@@ -145,7 +146,9 @@ class _Sorter:
     def _note(self, option: str) -> None:
         found = self._found
         found.options.append(option)
+        self._given.add(option)
+        # A later variant wins over an earlier one, in whatever order the options are given.
         for options, variant in self._program.variants.items():
-            if option in options.split():
+            if not self._given.isdisjoint(options.split()):
                 changes: dict[str, Any] = {key: getattr(variant, key) for key in variant.model_fields_set}
                 found.program = found.program.model_copy(update=changes)

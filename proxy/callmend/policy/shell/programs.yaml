@@ -59,6 +59,8 @@ texts:
       | \b (?:postgres|postgresql|mysql|mongodb|redis|amqp):// | \b (?: sk[-_](?:live|ant|proj|$) | AKIA | gh[pos]_ | xox[bp]- )
       | ^ (?: (?i:password|secret|api.?key) | TOKEN | _?KEY | [.=^*]* ) $
     effect: secret
+  # So would the name of a variable, in a search of the whole project, at whose top .env lies.
+  variable: {refuse: '(?:^|[|(^])(?!TODO|FIXME|HACK|NOTE|XXX)[A-Z][A-Z0-9_]{2,}+(?=$|[|)=]|\\\|)', effect: secret}
   setting: {accept: '(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath|advice\.\w+|init\.defaultbranch)(?:=.*)?$|core\.pager=(?:cat)?$|core\.editor=true$'}
   test: {refuse: '\[[^\[]*(?:\$\(|`)'}
   jq: {refuse: '(?<![.\w"])env\b|\$ENV|\b(?:import|include) *"|\b(?:str)?(?:load|env)\w*\(', effect: secret}
@@ -147,7 +149,9 @@ programs:
   xxd: {operands: [read, write], options: {text: -l -s -c -g}}
   grep, egrep, fgrep, zgrep:
     operands: [text, read]
-    with: {-r -R --recursive: {operands: [search, read]}}
+    with:
+      -r -R --recursive: {operands: [search, read], sought: variable}
+      --include -l -L -c -q: {sought: null}
     instead: -e -f --regexp --file
     prints: input
     options:
@@ -158,7 +162,9 @@ programs:
       text: -A -B -C -m -d -D --exclude --exclude-dir --max-count --context --after-context --before-context
   rg, ag:
     operands: [text, read]
-    with: {-u -. --hidden --unrestricted --no-ignore: {operands: [search, read]}}
+    with:
+      -u -. --hidden --unrestricted --no-ignore: {operands: [search, read], sought: variable}
+      -t --type -l -c -q --files: {sought: null}
     instead: -e -f --regexp --file --files --type-list
     options:
       search: -e --regexp
