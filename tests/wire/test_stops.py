@@ -1,5 +1,7 @@
 """A reply that a limit or a filter stopped reaches the client as what it is."""
 
+import json
+
 import pytest
 
 from tests.support.application import Application
@@ -41,3 +43,12 @@ def test_a_turn_that_ends_at_the_limit_keeps_that_reason(proxy, model, route):
     model.play(otherwise=calls("book", GOOD, cut_off=True))
     seen = Application(proxy.url, route, [BOOK]).say()
     assert (seen.calls, seen.outcome, seen.finish) == ([], "rejected", AT_THE_LIMIT[route.api])
+
+
+def test_the_model_is_not_pressed_to_repeat_a_call_that_was_cut_off(proxy, model, route):
+    def repeats_a_note(received):
+        was_noted = "Note" in json.dumps(received.history[0])
+        return calls("book", {"room": "1"}, cut_off=not was_noted)
+
+    model.play(otherwise=repeats_a_note)
+    assert Application(proxy.url, route, [BOOK]).say("Book room 12.").calls == []

@@ -39,6 +39,7 @@ ONE_AT_A_TIME = Problem("parallel_calls", "", "one call in a reply", "several")
 MIXED = Problem("mixed_batch", "", "this call in a reply of its own", "it beside calls that run elsewhere")
 LOST = Problem("unparsable", "", "a tool call in the right format", "an empty reply")
 NOT_JSON = Problem("bad_json", "", "JSON and nothing else", "other text")
+CUT_OFF = Problem("truncated", "", "a whole call, short enough for the token limit", "one that was cut off")
 OUTPUT_CUT_OFF = Problem("truncated", "", "whole JSON, short enough for the token limit", "JSON that was cut off")
 UNFOUNDED = "unfounded"
 

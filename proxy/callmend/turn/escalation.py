@@ -195,6 +195,8 @@ class Escalation:
     def _may_press(self, correction: Correction | None) -> bool:
         if correction is None or any(failed.tool == OUTPUT for failed in correction.failed):
             return False
+        if wording.CUT_OFF in correction.problems:
+            return False  # a note quotes the call, and the guard would take a copy of its cut values for given ones
         codes = {problem.code for problem in correction.problems}
         return bool(codes) and codes.isdisjoint(_NEVER_PRESSED)
 

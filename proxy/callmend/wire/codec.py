@@ -18,9 +18,10 @@ from typing import ClassVar, Generic, Self, TypeVar
 from callmend.core.calls import Call
 from callmend.core.conversation import Answer, Ask, Ending, Reply
 from callmend.core.remembered import Awaited
+from callmend.core.wording import CUT_OFF
 from callmend.jsontext import JsonObject, dumps, loads
 from callmend.repair.text import Scanner
-from callmend.wire.faults import CUT_OFF, UNPARSABLE, Fault
+from callmend.wire.faults import UNPARSABLE, Fault
 from callmend.wire.request import Request
 from callmend.wire.shape import NOTE, count, limit_calls, string
 from callmend.wire.stops import Stop

@@ -8,7 +8,6 @@ from callmend.wire.errors import ApiError
 from callmend.wire.shape import string
 
 UNPARSABLE = Problem("unparsable", "", "a tool call in the right format", "one that the server could not parse")
-CUT_OFF = Problem("truncated", "", "a whole call, short enough for the token limit", "one that was cut off")
 
 _LLAMA_CPP = re.compile(r"Failed to parse input at pos \d+: ?(.*)", re.DOTALL)
 

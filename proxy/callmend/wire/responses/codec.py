@@ -8,11 +8,11 @@ from dataclasses import replace
 from callmend.core.calls import Call
 from callmend.core.conversation import Answer, Ending
 from callmend.core.remembered import Awaited
+from callmend.core.wording import CUT_OFF
 from callmend.jsontext import Json, JsonObject
 from callmend.repair.toolbox import wrong_kind
 from callmend.wire.codec import Attempt, envelope, replayable_name
 from callmend.wire.errors import bad_upstream, reported
-from callmend.wire.faults import CUT_OFF
 from callmend.wire.parts import Kind, PartCodec, Placed
 from callmend.wire.responses import chain, items
 from callmend.wire.responses.request import ResponsesRequest
