@@ -1,6 +1,8 @@
 """What the client never saw is put back into its next request: whole, once, and for its own user only."""
 
 import json
+import sqlite3
+from contextlib import closing
 from itertools import pairwise
 
 import msgspec
@@ -17,9 +19,11 @@ from callmend.store import open_store
 from callmend.wire.cap import shortened
 from callmend.wire.chat.request import ChatHistory
 from callmend.wire.landmarks import Landmarks, Setting
-from tests.support.application import ROUTES, Route
+from tests.support.application import ROUTES, Application, Route
 from tests.support.native import user
+from tests.support.proxy import Proxy, eventually
 from tests.support.replies import Says, calls
+from tests.support.shop import CLIENT_TOOLS
 
 TURN = PastTurn("turn", [], "Done.", answered=True)
 CONTEXT = Context("req_1", "chat", Caller(), "scripted")
@@ -236,3 +240,20 @@ async def test_in_an_outage_only_a_request_that_cannot_go_on_fails(caplog):
     assert (await memory.recall(["anchor"]), await memory.look_up(["response:1"], needed=False)) == (Recalled(), {})
     with pytest.raises(StoreError):
         await memory.look_up(["response:1"], needed=True)
+
+
+def test_deleting_a_response_deletes_what_is_kept_under_its_id(model, tmp_path):
+    def kept():
+        with closing(sqlite3.connect(proxy.store)) as store:
+            return sum(line.count("reference:") for line in store.iterdump())
+
+    policy = "default: allow\ntools: {send_email: {only: {to: {from: [user]}}}}"
+    with Proxy(tmp_path, model.url, policy=policy) as proxy:
+        app = Application(proxy.url, Route("responses", False), CLIENT_TOOLS, user="ann", chained=True)
+        model.play(calls("send_email", {}), calls("ping", {}))
+        app.say(user="the body's own name")
+        eventually(lambda: kept() == 3)  # its link, its call and its past
+        for name, left in (("bob", 3), ("ann", 0)):
+            headers = {"authorization": "Bearer test-key", "x-callmend-user": name}
+            proxy.http.delete(f"/v1/responses/{app.previous}", headers=headers)
+            assert (kept(), model.requests[-1].method) == (left, "DELETE")

@@ -138,3 +138,17 @@ def test_an_example_does_not_give_a_nested_identity_away(proxy, model):
     examples = [{"request": {"user_id": "bob"}}]
     application(proxy, MESSAGES, []).say(tools=[{"name": "orders", "input_schema": schema, "input_examples": examples}])
     assert model.requests[0].json["tools"][0]["input_examples"] == [{"request": {}}]
+
+
+@pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES], ids=str)
+def test_two_tenants_with_one_user_name_share_no_memory(proxy, model, route):
+    model.play(calls("report", {}), calls("search", {}))
+    ours = application(proxy, route, [SEARCH], role="admin", tenant="a")
+    theirs = application(proxy, route, [SEARCH], role="admin", tenant="b")
+    ours.say()
+    theirs.history, theirs.last = list(ours.history), ours.last
+    known = []
+    for app in (theirs, ours):
+        app.give_results()
+        known.append(b"Ann" in model.requests[-1].body)
+    assert known == [False, True]

@@ -96,7 +96,9 @@ class CheckedRequest:
         await recall.resolve_references(self.upstream.remembers(self.request.model))
         if policy.stateful or ((policy.remembers or history.is_signed()) and history.may_have_replies()):
             recall.flags = await read_flags(self._services.state, self._context)
-        resumption = await self._open_journal() if may_resume and policy.stateful else None
+        resumption = None
+        if may_resume and (policy.stateful or recall.flags.turns):  # a wrapped call can wait under any policy
+            resumption = await self._open_journal()
         await recall.restore(self._journal.turn_id if self._journal else "")
         self._ledger.from_memory = recall.news.awaited
         await self._binding.show_tools()

@@ -35,6 +35,13 @@ class Approval:
     executed: bool  # callmend runs the tool, and not the client
     api_user: str | None = None  # "" where the request named none; None where that is not known
 
+    @property
+    def owner(self) -> Caller:
+        return Caller(self.caller, self.user, self.attributes)
+
+    def outcome(self, decision: Decision, result: Result | None) -> "ApprovalOutcome":
+        return ApprovalOutcome(decision, self.executed, result=result, owner=self.owner)
+
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRef:
@@ -60,6 +67,7 @@ class ApprovalOutcome:
     used: bool = False
     write: str = ""  # the key of its call's execution record, once that has started
     result: Result | None = None  # what the model is told, if the call will never pass
+    owner: Caller | None = None  # whose call it was. Format 1 did not keep that.
 
 
 def call_digest(caller: Caller, tool: str, arguments: JsonObject | None) -> str:

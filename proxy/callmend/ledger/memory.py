@@ -1,6 +1,5 @@
 """Keeps the exchanges that the client never saw, so that they can be put back into its next request."""
 
-import asyncio
 import hashlib
 import logging
 from collections import Counter
@@ -12,7 +11,8 @@ from functools import cached_property
 from callmend.core.context import Context
 from callmend.core.ports import State, StoreError
 from callmend.core.remembered import MAX_RESTORED_BYTES, Remembered
-from callmend.jsontext import Json, JsonObject, dumps, loads
+from callmend.jsontext import Json, JsonObject, dumps
+from callmend.ledger import references
 from callmend.ledger.records import KEPT_SECONDS, Transaction, lock, parse, unpack
 from callmend.ledger.scopes import format_1_scope, memory_flag, memory_scope
 from callmend.ledger.stops import PastTurn, is_answered, with_turn
@@ -62,7 +62,7 @@ class Memory:
     ) -> Recalled:
         numbered = _keys_of(anchors, self._scope)
         if format_1_anchors:
-            numbered = _keys_of(format_1_anchors, format_1_scope(self._context)) + numbered
+            numbered = _keys_of(format_1_anchors, format_1_scope(self._context.caller)) + numbered
         stored = await self._get([key for _, key in numbered] + [self._place_key(place) for place in places])
         by_reply = {number: value for (number, _), value in zip(numbered, stored, strict=False) if value}
         memories = {
@@ -105,15 +105,17 @@ class Memory:
 
     async def look_up(self, names: Sequence[str], needed: bool) -> dict[str, Json]:
         """Where the request cannot go on without them, they are `needed`, and an outage raises StoreError."""
-        scopes = format_1_scope(self._context), self._scope
-        keys = [f"memory:{scope}:{name}" for scope in scopes for name in names]
-        stored = await (self._state.get(*keys) if needed else self._get(keys))
-        return {name: loads(value) for name, value in zip([*names, *names], stored, strict=True) if value}
+        try:
+            return await references.look_up(self._state, self._context, names)
+        except StoreError:
+            if needed:
+                raise
+            return {}
 
     async def put(self, values: Mapping[str, Json]) -> None:
         """For `look_up`."""
         with _surviving_outage():
-            await asyncio.gather(*(self._state.put(self._key(k), dumps(v), KEPT_SECONDS) for k, v in values.items()))
+            await references.put(self._state, self._context, values)
 
     async def _packed(self, memory: Remembered, shortened: list[JsonObject]) -> bytes:
         stored = _StoredMemory(memory.items, memory.note, memory.reads, memory.awaited, memory.told)

@@ -3,7 +3,7 @@
 `mark:HASH` marks a line that the model wrote, or a value that was first seen in a result. The hash is keyed by the
 person, so the store holds neither the line nor the value, and nobody's marks are found by another.
 
-`past:SCOPE:response:ID` lists the pieces of the conversation up to that response, for `previous_response_id`. A
+The reference `past:ID` lists the pieces of the conversation up to that response, for `previous_response_id`. A
 piece is named by its content, so a history that is sent again and again is stored once.
 """
 
@@ -20,6 +20,7 @@ from callmend.core.context import Context
 from callmend.core.past import Moment
 from callmend.core.ports import State, StoreError, Swap
 from callmend.jsontext import dumps, loads
+from callmend.ledger import references
 from callmend.ledger.records import KEPT_SECONDS
 from callmend.ledger.scopes import journal_scope, memory_scope
 from callmend.ledger.services import Services
@@ -45,12 +46,17 @@ async def clear_marks(state: State, keys: Collection[str]) -> None:
             await state.put(key, _CLEARED, KEPT_SECONDS)
 
 
+def past_name(response_id: str) -> str:
+    return f"past:{response_id}"
+
+
 class ProvenanceStore:
     """One person's marks, and the pasts of their responses."""
 
     def __init__(self, services: Services, context: Context) -> None:
         self._services = services
         self._state = services.state
+        self._context = context
         self._scope = journal_scope(context)  # a refreshed token must not shake the marks off
         self._pasts = f"past:{memory_scope(context)}"
         self._is_behind = False
@@ -87,8 +93,9 @@ class ProvenanceStore:
         await self._add({self.key_of(name): dumps(mark) for name, mark in marks.items()})
 
     async def pieces_of(self, response_id: str) -> list[str] | None:
-        (stored,) = await self._state.get(f"{self._pasts}:response:{response_id}")
-        return None if stored is None else list(loads(stored))
+        name = past_name(response_id)
+        pieces: list[str] | None = (await references.look_up(self._state, self._context, [name])).get(name)
+        return pieces
 
     async def read_past(self, pieces: Sequence[str]) -> list[Moment]:
         """What came before a piece that has expired is left out too."""
@@ -103,8 +110,8 @@ class ProvenanceStore:
     async def keep_past(self, response_id: str, earlier: Sequence[str], moments: Sequence[Moment]) -> None:
         pieces = [(hashlib.sha256(piece).hexdigest()[:32], piece) for piece in _in_pieces(moments)]
         names = [*earlier, *(name for name, _ in pieces)][-_MOST_PIECES:]
-        values = {f"{self._pasts}:{name}": piece for name, piece in pieces}
-        await self._add(values | {f"{self._pasts}:response:{response_id}": dumps(names)})
+        await self._add({f"{self._pasts}:{name}": piece for name, piece in pieces})
+        await references.put(self._state, self._context, {past_name(response_id): names})
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         _writing[self._scope].remove(task)

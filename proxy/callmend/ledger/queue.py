@@ -62,10 +62,9 @@ class ApprovalQueue:
         waited_for = await leases.alive(self._state, [approval.id for approval in unanswered])
         return [Question(approval, waiting=approval.id in waited_for) for approval in unanswered]
 
-    async def decision(self, approval_id: str) -> Decision | None:
+    async def outcome(self, approval_id: str) -> ApprovalOutcome | None:
         """How an approval has ended, for 30 days. None while it is pending, and for an unknown id."""
-        answer = read_outcome((await self._state.get(outcome_key(approval_id)))[0])
-        return answer.decision if answer else None
+        return read_outcome((await self._state.get(outcome_key(approval_id)))[0])
 
     async def decide(self, approval_id: str, approve: bool, approver: str, reason: str = "") -> Question | None:
         """Returns None when no such approval is pending: it is unknown, has expired or is already decided."""
@@ -79,7 +78,7 @@ class ApprovalQueue:
             if approval is None or approval.expires <= time.time() or transaction.stored(outcome_key(approval_id)):
                 break
             result = None if approve else denial(decision).result
-            transaction.set(outcome_key(approval_id), ApprovalOutcome(decision, approval.executed, result=result))
+            transaction.set(outcome_key(approval_id), approval.outcome(decision, result))
             if not approve:
                 transaction.delete(key)
             if await transaction.commit(await _answered_entries(transaction, approval, decision)) is None:

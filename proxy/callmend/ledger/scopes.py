@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from callmend.core.calls import Caller
 from callmend.core.context import Context
 from callmend.core.ports import State, StoreError
 from callmend.jsontext import digest
@@ -17,11 +18,16 @@ class Flags:
 
 
 def memory_scope(context: Context) -> str:
-    return digest(context.caller.name, context.caller.user, context.api_user)
+    return digest(caller_scope(context.caller), context.api_user)
 
 
-def format_1_scope(context: Context) -> str:
-    return digest(context.caller.name, context.caller.user)
+def caller_scope(caller: Caller) -> str:
+    """All that a request's headers say of a person. Two tenants can each have a user of one name."""
+    return digest(caller.name, caller.user, dict(caller.attributes))
+
+
+def format_1_scope(caller: Caller) -> str:
+    return digest(caller.name, caller.user)
 
 
 def journal_scope(context: Context) -> str:
@@ -41,8 +47,10 @@ def turns_flag(scope: str) -> str:
 
 async def read_flags(state: State, context: Context) -> Flags:
     """A store that is down or slow has none. That is safe: no write starts before the journal has looked again."""
-    keys = memory_flag(memory_scope(context)), memory_flag(format_1_scope(context)), turns_flag(journal_scope(context))
+    memory = memory_flag(memory_scope(context))
+    format_1_memory = memory_flag(format_1_scope(context.caller))
+    turns = turns_flag(journal_scope(context))
     try:
-        return Flags(*map(bool, await state.peek(*keys)))
+        return Flags(*map(bool, await state.peek(memory, format_1_memory, turns)))
     except StoreError:
         return Flags()

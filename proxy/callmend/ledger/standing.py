@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from callmend.core import wording
 from callmend.core.batch import CallOutcome, Decision
-from callmend.core.calls import Result
+from callmend.core.calls import Caller, Result
 from callmend.core.events import AuditEntry
 from callmend.core.ports import State
 from callmend.ledger.approvals import ApprovalOutcome, read_outcome
@@ -115,7 +115,8 @@ class Standing:
         approval = ticket.own_approval
         if approval is None or outcome.decision is None or (answer and (answer.used or answer.result)):
             return
-        ended = ApprovalOutcome(outcome.decision, executed=bool(ticket.executor), result=outcome.result)
+        owner = Caller(ticket.entry.caller, ticket.entry.user, ticket.entry.attributes)
+        ended = ApprovalOutcome(outcome.decision, bool(ticket.executor), result=outcome.result, owner=owner)
         self.transaction.set(approval.outcome_key, ended)
         self.transaction.delete(approval.key)
 

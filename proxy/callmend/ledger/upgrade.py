@@ -16,7 +16,7 @@ from callmend.core.progress import Progress
 from callmend.core.remembered import Awaited
 from callmend.jsontext import digest
 from callmend.ledger import format1
-from callmend.ledger.approvals import PREFIX, Approval, ApprovalOutcome, ApprovalRef
+from callmend.ledger.approvals import PREFIX, Approval, ApprovalRef
 from callmend.ledger.checkpoints import Checkpoint, TurnState, checkpoint_key
 from callmend.ledger.journal import Journal
 from callmend.ledger.records import Transaction, parse
@@ -71,7 +71,7 @@ async def _move(transaction: Transaction, key: str, old: format1.Approval1) -> A
         decision = Decision(old.status, old.approver, old.reason)
         result = denial(decision).result if old.status == "denied" else None
         await transaction.read(reference.outcome_key)
-        transaction.set(reference.outcome_key, ApprovalOutcome(decision, approval.executed, result=result))
+        transaction.set(reference.outcome_key, approval.outcome(decision, result))
     return reference
 
 
@@ -110,7 +110,7 @@ async def upgrade_turn(
     services: Services, journal: Journal, context: Context, route: Sequence[str], body: bytes
 ) -> bool:
     """Puts the turn that format 1 kept for this very request into the journal. Returns whether there was one."""
-    asker = format_1_scope(context), context.caller.attributes
+    asker = format_1_scope(context.caller), context.caller.attributes
     key = f"turn:{digest(asker, *route, hashlib.sha256(body).hexdigest(), journal.attempt.idempotency_key)}"
     transaction = Transaction(services.state)
     await transaction.read(key, turns_flag(journal_scope(context)))

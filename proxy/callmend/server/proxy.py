@@ -10,6 +10,7 @@ from callmend.core.context import Context
 from callmend.core.ports import StoreError
 from callmend.exchange.checked import CheckedRequest
 from callmend.exchange.conversation import Exchange
+from callmend.exchange.deletion import delete_response
 from callmend.server.http import Client, ClientLeft
 from callmend.server.relay import Relay
 from callmend.server.routes import Route, api_of, find_route
@@ -74,6 +75,8 @@ class Visit:
         headers = runtime.access.forwarded(client.headers)
         query = client.scope["query_string"].decode("latin-1")
         outgoing = Outgoing(method, route.prefix, route.name, query, headers, self._anthropic)
+        if method == "DELETE" and route.name.startswith("responses/"):
+            await delete_response(runtime.services.state, caller, route.name.removeprefix("responses/"))
         if route.codec is None:
             return await Relay(runtime, client, route, outgoing).pass_on()
         headers["content-type"] = "application/json"  # the upstream must read the body as callmend has

@@ -113,6 +113,16 @@ def test_an_approver_sees_and_answers_only_their_own(desk, hold):
     assert api(desk, "bot-key", "approvals").status_code == 401
 
 
+def test_an_approval_that_has_ended_is_still_only_its_own_approvers(desk, hold):
+    approvals = hold(tenant="acme"), hold(tenant="other")
+    for approval in approvals:
+        api(desk, "ann-token", f"approvals/{approval}", {"decision": "deny", "reason": "Why"})
+    own, others = (f"approvals/{approval}" for approval in approvals)
+    assert api(desk, "bo-token", own).json()["reason"] == "Why"
+    assert api(desk, "bo-token", own, {"decision": "approve"}).status_code == 409
+    assert {api(desk, "bo-token", others, body).status_code for body in (None, {"decision": "approve"})} == {404}
+
+
 @pytest.mark.parametrize(
     ("token", "typed", "named"),
     [("bo-token", "ann", "bo"), (ADMIN_TOKEN, None, "admin token"), (ADMIN_TOKEN, "ann", "ann (admin token)")],

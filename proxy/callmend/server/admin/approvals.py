@@ -35,18 +35,19 @@ def approval_routes(state: State, identify: Callable[[Request], Awaitable[Holder
         """The approval while it is pending, and afterwards how it ended."""
         for question, shown in _with_places(await queue.pending()):
             if question.approval.id == approval_id:
-                if not holder.may_answer(question.approval):
+                if not holder.may_answer(approval_id, question.approval.owner):
                     raise not_found(approval_id)
                 return shown
-        decision = await queue.decision(approval_id)
-        if decision is None or holder.linked not in (None, approval_id):
+        ended = await queue.outcome(approval_id)
+        if ended is None or not holder.may_answer(approval_id, ended.owner):
             raise not_found(approval_id)
-        return holder.view_of(decision)
+        return ended.decision
 
     @routes.get("/approvals")
     async def pending(holder: Annotated[Holder, Depends(identify)]) -> Response:
         everyones = _with_places(await queue.pending())
-        return json_reply({"data": [shown for question, shown in everyones if holder.may_answer(question.approval)]})
+        own = [shown for each, shown in everyones if holder.may_answer(each.approval.id, each.approval.owner)]
+        return json_reply({"data": own})
 
     @routes.get("/approvals/{approval_id}")
     async def one(approval_id: str, holder: Annotated[Holder, Depends(identify)]) -> Response:

@@ -10,7 +10,8 @@ async def answer(queue: ApprovalQueue, approval_id: str, approve: bool, approver
     """Raises ApiError when the approval is not pending."""
     if decided := await queue.decide(approval_id, approve, approver, reason):
         return decided
-    raise too_late(approval_id, await queue.decision(printable(approval_id, 64)))
+    ended = await queue.outcome(printable(approval_id, 64))
+    raise too_late(approval_id, ended.decision if ended else None)
 
 
 def too_late(approval_id: str, decision: Decision | None) -> ApiError:

@@ -2,11 +2,10 @@
 
 import os
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from callmend.core.batch import Decision
+from callmend.core.calls import Caller
 from callmend.jsontext import as_text
-from callmend.ledger.approvals import Approval
 from callmend.server.admin.links import Links
 from callmend.server.admin.token import OFF, admin_token
 from callmend.server.config import ADMIN, LINK, ApproverConfig, Config, secret
@@ -28,20 +27,15 @@ class Holder:
     def is_admin(self) -> bool:
         return self.approver is None and self.linked is None
 
-    def may_answer(self, approval: Approval) -> bool:
+    def may_answer(self, approval_id: str, owner: Caller | None) -> bool:
+        """`owner` made the call. Where that is not known, an approver who is limited to some owners may not."""
         if self.linked is not None:
-            return approval.id == self.linked
-        if self.approver is None:
+            return approval_id == self.linked
+        if self.approver is None or not (self.approver.callers or self.approver.attributes):
             return True
-        if self.approver.callers and approval.caller not in self.approver.callers:
+        if owner is None or (self.approver.callers and owner.name not in self.approver.callers):
             return False
-        return all(_has(approval, name, wanted) for name, wanted in self.approver.attributes.items())
-
-    def view_of(self, decision: Decision) -> Decision:
-        """An approval that has ended no longer says whose call it was, so a limited approver gets no reason."""
-        if self.approver and (self.approver.callers or self.approver.attributes):
-            return replace(decision, reason="")
-        return decision
+        return all(_has(owner, name, wanted) for name, wanted in self.approver.attributes.items())
 
     def signature(self, typed: str | None) -> str:
         """The name for the audit record. A name that was typed never stands there alone."""
@@ -50,10 +44,10 @@ class Holder:
         return f"{typed} ({self.name})"
 
 
-def _has(approval: Approval, attribute: str, wanted: object) -> bool:
+def _has(owner: Caller, attribute: str, wanted: object) -> bool:
     """Compares as text, since an attribute from a header is text even where the config has a number."""
     allowed = wanted if isinstance(wanted, list) else [wanted]
-    return attribute in approval.attributes and as_text(approval.attributes[attribute]) in map(as_text, allowed)
+    return attribute in owner.attributes and as_text(owner.attributes[attribute]) in map(as_text, allowed)
 
 
 class Holders:

@@ -52,8 +52,24 @@ def adopt(request: ResponsesRequest, stored: JsonObject, upstream_remembers: boo
 
 
 def link(
-    request: ResponsesRequest, upstream: str | None, items: list[JsonObject], awaited: Sequence[Awaited]
+    request: ResponsesRequest,
+    upstream: str | None,
+    items: list[JsonObject],
+    awaited: Sequence[Awaited],
+    kept_items: Sequence[str] = (),
 ) -> JsonObject:
     """To go on from a response, go on from `upstream` with `items` first. Tools that came as input still count."""
     tools = [msgspec.Raw(tool) for tool in dict.fromkeys(reversed(request.late_as_given))][::-1]
-    return {"upstream": upstream, "items": items, "awaited": awaited, "tools": tools, "removed": list(request.removed)}
+    return {
+        "upstream": upstream,
+        "items": items,
+        "awaited": awaited,
+        "tools": tools,
+        "removed": list(request.removed),
+        "kept_items": kept_items,
+    }
+
+
+def items_kept_with(link: JsonObject) -> list[str]:
+    """The names under which its response's own items are stored."""
+    return list(link["kept_items"])

@@ -184,9 +184,8 @@ class ResponsesCodec(PartCodec[ResponsesRequest, ResponsesStream]):
             return {}
         referable = [item for item in self.visible if item.get("id") and self.kind(item) != "other"]
         kept = {chain.item_name(item): item for item in referable}
-        return kept | {
-            chain.link_name(string(self.response().get("id"))): chain.link(request, *self._way_on(ending), awaited)
-        }
+        link = chain.link(request, *self._way_on(ending), awaited, list(kept))
+        return kept | {chain.link_name(string(self.response().get("id"))): link}
 
     def to_keep_when_broken_off(self, awaited: Sequence[Awaited]) -> JsonObject:
         """A stream's client has an id from the first event on. Upstream, that response may end in an open call."""
