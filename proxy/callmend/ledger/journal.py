@@ -22,7 +22,7 @@ from callmend.ledger.records import Transaction, lock, unpack
 from callmend.ledger.scopes import journal_scope, turns_flag
 from callmend.ledger.services import Services
 from callmend.ledger.stops import PastTurn
-from callmend.ledger.tries import ListedTurn, Try, turn_to_join
+from callmend.ledger.tries import ListedTurn, Try, is_stood_for, turn_to_join
 
 RESUME_SECONDS = 15 * 60
 
@@ -77,12 +77,12 @@ class Journal:
             self._compare(stored)
 
     async def enlist(self) -> None:
-        """Lists the turn, unless its retry stands for it already."""
+        """Lists the turn, unless another stands for it already."""
         while True:
             transaction = Transaction(self._services.state)
             async with lock(self.key):
                 turns = await self._listed(transaction)
-                if not self.is_listed and any(map(self.new_turn(self.turn_id).is_retried_by, turns)):
+                if not self.is_listed and is_stood_for(self.new_turn(self.turn_id), turns):
                     return
                 if await self._commit(transaction, turns) is None:
                     return

@@ -57,6 +57,18 @@ class BegunElsewhere(Stopped):
     """The turn has writes, and cannot be resumed here. Asked afresh, the model could make them again."""
 
 
+def is_stood_for(own: ListedTurn, turns: Sequence[ListedTurn]) -> bool:
+    """Whether later tries of this request should find one of `turns`, and not a turn of its own."""
+    if any(map(own.is_retried_by, turns)):
+        return True
+    # A retry that began in an outage could not see the turn that it repeats. Listed, it would hide that turn from the
+    # next retry, which would make its writes again.
+    return own.by_retry and any(
+        turn.id != own.id and turn.has_writes and (own.is_same_request(turn) or not own.can_resume(turn))
+        for turn in turns
+    )
+
+
 def turn_to_join(
     attempt: Try, own: ListedTurn, others: Sequence[ListedTurn], left: Collection[str], is_listed: bool
 ) -> ListedTurn | None:
