@@ -208,7 +208,7 @@ def test_the_fallback_is_asked_once(backed, model, route, last):
     assert len(model.requests) == 4
 
 
-def test_an_upstream_names_its_own_fallback(model, tmp_path):
+def test_an_upstream_names_its_own_fallback_which_does_not_get_the_clients_key(model, tmp_path):
     config = f"""
     upstreams:
       - {{models: scripted, url: "{model.url}", fallback: large}}
@@ -218,6 +218,7 @@ def test_an_upstream_names_its_own_fallback(model, tmp_path):
     with Proxy(tmp_path, None, config=config) as proxy:
         assert ask(proxy, PLAIN).calls == [("book", GOOD)]
     assert model.requests[3].path == "/v1/other/chat/completions"
+    assert ["authorization" in request.headers for request in model.requests] == [True, True, True, False]
 
 
 def test_a_reply_that_spent_tokens_on_nothing_is_a_lost_call(proxy, model, route):
