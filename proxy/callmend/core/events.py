@@ -15,7 +15,7 @@ ApprovalStatus = Literal["pending", "approved", "denied", "expired", "withdrawn"
 ExecutionStatus = Literal["ok", "error", "unknown", "skipped"]
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)  # with slots, a copy would cost five times as much
 class AuditEntry:
     """One call that a model made. Secret arguments are already masked."""
 

@@ -5,7 +5,6 @@ token. `tries.py` chooses among them. A turn's checkpoint says how far it has co
 its client is still there.
 """
 
-import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from functools import cached_property
 
 from callmend.core.context import Context
 from callmend.core.events import AuditEntry
+from callmend.core.ids import unique_hex
 from callmend.core.ports import Swap, Take
 from callmend.core.tasks import Stopped
 from callmend.jsontext import digest
@@ -37,7 +37,7 @@ class Overtaken(Stopped):
 class Journal:
     def __init__(self, services: Services, context: Context, attempt: Try) -> None:
         self.attempt = attempt
-        self.turn_id = secrets.token_hex(12)
+        self.turn_id = unique_hex(12)
         self.is_listed = False
         self._services = services
         self._context = context

@@ -5,11 +5,11 @@ cost the store no more than one does.
 """
 
 import asyncio
-import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from callmend.core.ids import unique_hex
 from callmend.core.ports import State, StoreError, Swap
 from callmend.ledger.records import KEPT_SECONDS, Transaction
 
@@ -21,7 +21,7 @@ class Lease:
     """One hold on one or more names. Only `Leases` changes it."""
 
     def __init__(self, worker: str) -> None:
-        self.value = f"{worker} {secrets.token_hex(6)}".encode()
+        self.value = f"{worker} {unique_hex(6)}".encode()
         self.names: set[str] = set()
 
 
@@ -30,7 +30,7 @@ class Leases:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._worker = secrets.token_hex(8)
+        self._worker = unique_hex(8)
         self._held: set[bytes] = set()
         self._to_release: list[Swap] = []  # what an outage kept from being released
         self._last_beat = float("-inf")

@@ -1,6 +1,5 @@
 """What the ledger keeps of each call, and the one way from a call's outcome to its audit entry."""
 
-import secrets
 import time
 from collections.abc import Sequence
 from copy import copy
@@ -11,6 +10,7 @@ from callmend.core.batch import Batch, CallOutcome, JudgedCall
 from callmend.core.calls import Call, Caller, Verdict
 from callmend.core.context import Context
 from callmend.core.events import AuditEntry, Outcome, execution_status
+from callmend.core.ids import unique_hex
 from callmend.core.remembered import Awaited
 from callmend.ledger.approvals import ApprovalRef
 from callmend.policy.secrets import masked, scrubbed
@@ -52,7 +52,7 @@ def waiting_key(batch_id: str) -> str:
 
 
 def new_entry_id() -> str:
-    return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(6)}"  # rising, which keeps the store's index cheap
+    return f"{time.time_ns() // 10**6:012x}{unique_hex(6)}"  # rising, which keeps the store's index cheap
 
 
 def is_write(verdict: Verdict) -> bool:

@@ -46,6 +46,9 @@ class Expression:
         # Whether it uses `args` in any other way too, as in `size(args)` or `args[name]`.
         self.reads_all = sum(_is_variable(node, "args") for node in nodes) > len(in_args)
         self.argument = _argument(tree)  # where the whole expression is one argument, such as `args.order.total`
+        whole = _lookup(tree)
+        is_attribute = whole and not whole.tests_presence and _is_variable(whole.holder, "caller")
+        self._attribute = whole.key if whole and is_attribute else None  # as `user`, where it is just `caller.user`
         self.nested_reads = _nested_reads(lookups)
         self.numbers = _compared_with("number", nodes)
         self.flags = _compared_with("bool", nodes)
@@ -63,6 +66,8 @@ class Expression:
 
     def value(self, arguments: JsonObject, caller: Mapping[str, Json], model: str) -> Json:
         """Raises Unevaluable."""
+        if self._attribute and isinstance(text := caller.get(self._attribute), str):
+            return _plain(text, {})  # most injections are this, and the library would take twenty times as long
         used = arguments if self.reads_all else {name: arguments[name] for name in self.reads if name in arguments}
         data: JsonObject = {"args": {_plain(key, {}): _plain(item, self._inner_keys) for key, item in used.items()}}
         if "caller" in self.variables:  # handing a value to the library costs more than most expressions do

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import secrets
 from functools import partial
 
 from callmend.core.calls import Caller
 from callmend.core.context import Context
+from callmend.core.ids import unique_hex
 from callmend.core.ports import StoreError
 from callmend.exchange.checked import CheckedRequest
 from callmend.exchange.conversation import Exchange
@@ -98,7 +98,7 @@ class Visit:
         upstream = upstream_for(model)
         fallback = runtime.upstreams.fallback(upstream)
         context = Context(
-            request=f"req_{secrets.token_hex(8)}",
+            request=f"req_{unique_hex(8)}",
             api=request.history.api,
             caller=caller,
             model=model,
