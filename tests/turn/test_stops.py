@@ -115,6 +115,15 @@ def test_a_refused_fallback_does_not_hide_the_turn_that_failed(hasty_shop, model
     assert knows(model, app, ref)
 
 
+@BOTH
+def test_a_client_may_put_words_of_its_own_after_an_error(hasty_shop, model, route, ref, named):
+    app, _ = twins(hasty_shop, route, named)
+    model.play(calls("charge", {"ref": ref}), error(500, "Busy."))
+    assert app.say(new_id("Buy book ")).error
+    app.history.append({"role": "assistant", "content": "Sorry, something went wrong."})
+    assert knows(model, app, ref)
+
+
 def test_first_words_that_fit_two_turns_bring_neither(hasty_shop, model, route, ref):
     for number, app in enumerate(twins(hasty_shop, route, named=False)):
         model.play(calls("charge", {"ref": f"{ref}-{number}"}), Says(f"I bought number {number}."))

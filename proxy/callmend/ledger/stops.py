@@ -64,7 +64,6 @@ async def stopped_at(turns: Sequence[PastTurn], words: str, is_named: bool, leas
 
 
 def _may_have_said(turn: PastTurn, words: str) -> bool:
-    """A client may have lost the end of what it was sent, or added a mark of its own to it."""
-    if turn.words is None or turn.words.startswith(words):
-        return True
-    return bool(turn.words) and words.startswith(turn.words)
+    """A client may have lost the end of what it was sent, or added words of its own, such as an error's."""
+    sent = turn.words or ""
+    return sent.startswith(words) or words.startswith(sent)
