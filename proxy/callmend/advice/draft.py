@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from callmend.advice import guesses
 from callmend.advice.habits import Habits
-from callmend.advice.outline import Outline, note
+from callmend.advice.outline import YamlOutline, note
 from callmend.core.calls import Tool
 from callmend.jsontext import JsonObject, dumps
 from callmend.policy import schemas
@@ -21,16 +21,16 @@ _HOW = 'Lines with "##" are notes. Lines with "# " are proposals: they do nothin
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class PolicyDraft:
     text: str
     entries: int
     held: int
     fixes: int  # the proposals that the record supports
 
 
-def draft(source: str, tools: Iterable[Habits], server: JsonObject | None = None) -> Draft:
+def draft(source: str, tools: Iterable[Habits], server: JsonObject | None = None) -> PolicyDraft:
     """`server` is the entry under `mcp` for the server that runs the tools."""
-    policy, left_out, fixes = Outline(), [], 0
+    policy, left_out, fixes = YamlOutline(), [], 0
     policy.set(("version",), 1)
     policy.at("version").notes.append("Read it, then try it: callmend check FILE, and callmend replay --policy FILE")
     policy.set(("default",), "deny", "for tools with no entry below")
@@ -56,7 +56,7 @@ def draft(source: str, tools: Iterable[Habits], server: JsonObject | None = None
     held = sum(entry.at("action").value == "approve" for entry in entries)
     lines = [note(f"Drafted by callmend init from {source}."), note(_HOW), *policy.lines()]
     lines += ["", *map(note, left_out)] if left_out else []
-    return Draft("\n".join(lines) + "\n", len(entries), held, fixes)
+    return PolicyDraft("\n".join(lines) + "\n", len(entries), held, fixes)
 
 
 def _unusable(tool: Tool) -> str:
@@ -71,7 +71,7 @@ def _unusable(tool: Tool) -> str:
     return ""
 
 
-def _describe(entry: Outline, habits: Habits) -> None:
+def _describe(entry: YamlOutline, habits: Habits) -> None:
     tool, required = habits.tool, schemas.required(habits.tool.schema)
     arguments = ", ".join(name + "?" * (name not in required) for name in schemas.declared(tool.schema))
     entry.notes.append(f"{tool.name}({arguments})")
@@ -87,7 +87,7 @@ def _describe(entry: Outline, habits: Habits) -> None:
         )
 
 
-def _decide(entry: Outline, habits: Habits, served: bool) -> None:
+def _decide(entry: YamlOutline, habits: Habits, served: bool) -> None:
     reads = guesses.only_reads(habits.tool.name)
     if served:
         why = "callmend runs it, and cannot know what it does"
@@ -108,7 +108,7 @@ def _decide(entry: Outline, habits: Habits, served: bool) -> None:
             entry.propose(("execute", "read_only"), True, "if it changes nothing; then also remove `action`")
 
 
-def _guard(entry: Outline, habits: Habits) -> None:
+def _guard(entry: YamlOutline, habits: Habits) -> None:
     origin_rules = guesses.origin_rules(habits.tool.name, _arguments(habits))
     for name in _arguments(habits):
         if name in habits.secrets or guesses.is_secret(name):

@@ -12,17 +12,17 @@ _NOTE_WIDTH = 400
 
 
 @dataclass(slots=True)
-class Outline:
+class YamlOutline:
     """A mapping, or one setting. Whatever it is given stays text: a name is quoted, and a note keeps to its line."""
 
     value: Json = None
     live: bool = False
     why: str = ""  # at the end of the line
     notes: list[str] = field(default_factory=list)  # above it
-    members: dict[str, "Outline"] = field(default_factory=dict)
+    members: dict[str, "YamlOutline"] = field(default_factory=dict)
 
-    def at(self, *place: str) -> "Outline":
-        return self.members.setdefault(place[0], Outline()).at(*place[1:]) if place else self
+    def at(self, *place: str) -> "YamlOutline":
+        return self.members.setdefault(place[0], YamlOutline()).at(*place[1:]) if place else self
 
     def set(self, place: tuple[str, ...], value: Json, why: str = "") -> None:
         self.propose(place, value, why)

@@ -50,8 +50,8 @@ _VOUCHES_FOR_ALL = _Credulous()
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    """A verdict: the one enforced, and a stricter one that is only recorded."""
+class VerdictPair:
+    """The verdict that is enforced, and a stricter one that is only recorded."""
 
     action: str
     shadow: str
@@ -61,10 +61,10 @@ class Standing:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class VerdictChange:
     entry: AuditEntry
-    before: Standing
-    after: Standing
+    before: VerdictPair
+    after: VerdictPair
     verdict: Verdict  # masked by the new policy
     unchecked: bool  # a `check` function that was not run may still deny the call
 
@@ -94,7 +94,7 @@ class Replay:
         self._policy = policy if run_checks else replace(policy, clauses=tuple(map(self._disarmed, policy.clauses)))
         self._rulebook = lru_cache(_CACHED_TOOLS)(self._bind)
 
-    def take(self, record: Record) -> Change | None:
+    def take(self, record: Record) -> VerdictChange | None:
         self.calls += 1
         found = self._compare(record)
         if isinstance(found, str):
@@ -104,7 +104,7 @@ class Replay:
             self.changes[found.verdict.name, str(found.before), str(found.after), found.rule] += 1
         return found
 
-    def _compare(self, record: Record) -> Change | str | None:
+    def _compare(self, record: Record) -> VerdictChange | str | None:
         """A change, a key of DOUBTS, or None where the verdict stands."""
         entry = record.entry
         if _is_no_call(entry):
@@ -122,11 +122,11 @@ class Replay:
         if not call.problem and self._undescribed(entry):
             return "mcp"
         verdict = self._judge(rulebook, call, entry, _VOUCHES_FOR_ALL)
-        before = _standing(_judged_action(entry), entry.shadow)
-        after = _standing(verdict.action, verdict.shadow)
+        before = _verdict_pair(_judged_action(entry), entry.shadow)
+        after = _verdict_pair(verdict.action, verdict.shadow)
         if rulebook.needs_conversation(verdict.name):
             at_worst = self._judge(rulebook, call, entry, NO_CONVERSATION)
-            if _standing(at_worst.action, at_worst.shadow) != after:
+            if _verdict_pair(at_worst.action, at_worst.shadow) != after:
                 return "conversation"
         # A tool's check can only deny. An argument's can turn the call into any other.
         if "argument" in self._skipped or (self._skipped and (before == after or str(before).startswith("deny"))):
@@ -134,7 +134,7 @@ class Replay:
         if before == after:
             return None
         rulebook.mark_secrets([verdict])
-        return Change(entry, before, after, masked(verdict), bool(self._skipped))
+        return VerdictChange(entry, before, after, masked(verdict), bool(self._skipped))
 
     def _judge(self, rulebook: Rulebook, call: Call, entry: AuditEntry, evidence: Evidence) -> Verdict:
         self._skipped.clear()
@@ -206,6 +206,6 @@ def _judged_action(entry: AuditEntry) -> str:
     return "approve" if entry.approval else "allow"
 
 
-def _standing(action: str, shadow: str) -> Standing:
+def _verdict_pair(action: str, shadow: str) -> VerdictPair:
     shadow, _, rule = shadow.partition(" ")
-    return Standing(action, "" if rule == "limit" else shadow)
+    return VerdictPair(action, "" if rule == "limit" else shadow)

@@ -12,7 +12,7 @@ from callmend.cli.progress import count, walk
 from callmend.cli.record import nothing_found, visit
 
 if TYPE_CHECKING:
-    from callmend.advice.draft import Draft
+    from callmend.advice.draft import PolicyDraft
     from callmend.store import Store
 
 
@@ -62,7 +62,7 @@ def init(
     typer.echo(f"Read it, then try it with: callmend serve --policy {output} --shadow")
 
 
-def _from_file(path: Path) -> "Draft":
+def _from_file(path: Path) -> "PolicyDraft":
     from callmend.advice.draft import draft
     from callmend.advice.habits import Habits
     from callmend.policy import PolicyError
@@ -74,7 +74,7 @@ def _from_file(path: Path) -> "Draft":
         fail(error)
 
 
-def _from_server(address: str, env: list[str], headers: list[str], folder: Path) -> "Draft":
+def _from_server(address: str, env: list[str], headers: list[str], folder: Path) -> "PolicyDraft":
     from callmend.advice.draft import draft
     from callmend.advice.habits import Habits
     from callmend.advice.listing import served_tools, server_entry
@@ -90,7 +90,7 @@ def _from_server(address: str, env: list[str], headers: list[str], folder: Path)
     return draft("an MCP server", map(Habits, tools), entry)
 
 
-def _from_record(location: str | None, since: float) -> "Draft":
+def _from_record(location: str | None, since: float) -> "PolicyDraft":
     from callmend.advice.draft import draft
     from callmend.advice.habits import Study
     from callmend.store import Filter

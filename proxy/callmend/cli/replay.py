@@ -14,7 +14,7 @@ from callmend.cli.progress import count, walk
 from callmend.cli.record import clock, nothing_found, visit
 
 if TYPE_CHECKING:
-    from callmend.advice.replay import Change, Replay
+    from callmend.advice.replay import Replay, VerdictChange
     from callmend.store import Record, Store
 
 _MOST_KINDS = 20
@@ -51,8 +51,10 @@ def replay(
     except PolicyError as error:
         fail(error)
     trial = Replay(loaded, run_checks)
-    latest: deque[Change] = deque(maxlen=limit)
-    show: Callable[[Change], None] = (lambda c: typer.echo(printable_json(c.as_json()))) if as_json else latest.append
+    latest: deque[VerdictChange] = deque(maxlen=limit)
+    show: Callable[[VerdictChange], None] = (
+        (lambda c: typer.echo(printable_json(c.as_json()))) if as_json else latest.append
+    )
 
     def take(record: "Record") -> None:
         if change := trial.take(record):
@@ -76,7 +78,7 @@ def replay(
         typer.echo("The policy's limits were not counted.", err=as_json)
 
 
-def _line(change: "Change") -> str:
+def _line(change: "VerdictChange") -> str:
     from callmend.observe.line import source
     from callmend.observe.terminal import printable
     from callmend.policy.judging.dry_run import cause

@@ -49,7 +49,7 @@ class Stage:
             return answer
 
 
-class _Server(uvicorn.Server):
+class _DemoServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # the demo stops it, once its own requests have gone
 
@@ -79,7 +79,9 @@ def _copy_policy(folder: Path) -> Path:
 @asynccontextmanager
 async def _serving(runtime: Runtime) -> AsyncIterator[str]:
     listener = socket.create_server(("127.0.0.1", 0))
-    server = _Server(uvicorn.Config(Application(runtime), lifespan="off", ws="none", log_config=None, access_log=False))
+    server = _DemoServer(
+        uvicorn.Config(Application(runtime), lifespan="off", ws="none", log_config=None, access_log=False)
+    )
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -12,7 +12,7 @@ from callmend.core import tracing
 from callmend.core.calls import TEXT_BESIDE, McpServer, Tool, ToolError, offered_name
 from callmend.core.functions import Unavailable
 from callmend.execute import mcp_link
-from callmend.execute.mcp_link import Link
+from callmend.execute.mcp_link import McpLink
 from callmend.execute.results import Lost, Scrub
 from callmend.execute.stderr import MaskedStderr
 from callmend.jsontext import Json, JsonObject, dumps
@@ -24,7 +24,7 @@ class Server:
     def __init__(self, settings: McpServer) -> None:
         self.settings = settings
         self.tools_changed = False  # since they were last listed
-        self._links: list[Link] = []  # the last is in use; the others are finishing their calls
+        self._links: list[McpLink] = []  # the last is in use; the others are finishing their calls
         self._retired = False
         self._own_names: dict[str, str] = {}  # by the name under which a tool is offered
         self._stderr = MaskedStderr()
@@ -73,7 +73,7 @@ class Server:
         await self.retire()
 
     @asynccontextmanager
-    async def _connected(self, seconds: float) -> AsyncIterator[tuple[Link, Client]]:
+    async def _connected(self, seconds: float) -> AsyncIterator[tuple[McpLink, Client]]:
         """A client whose server has just answered. Else one that died while idle would leave a write in doubt."""
         link = self._link()
         fresh = link.client is None
@@ -85,13 +85,13 @@ class Server:
         async with link.use() as client:
             yield link, client
 
-    def _link(self) -> Link:
+    def _link(self) -> McpLink:
         if self._retired:
             raise Unavailable("the MCP server is no longer in the policy")
         if not self._links or self._links[-1].dropped:
             self.tools_changed |= bool(self._own_names)  # it may come back as another version
             self._links = [link for link in self._links if not link.holder.done()]
-            self._links.append(Link(self.settings, self._stderr, self._note_change))
+            self._links.append(McpLink(self.settings, self._stderr, self._note_change))
         return self._links[-1]
 
     def _note_change(self) -> None:

@@ -22,7 +22,7 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 _LISTEN_AGAIN_SECONDS = 5.0
 
 
-class Link:
+class McpLink:
     """One connection. The SDK must open and close it in the same task, so a task of its own holds it."""
 
     def __init__(self, settings: McpServer, stderr: MaskedStderr, tools_changed: Callable[[], None]) -> None:

@@ -18,7 +18,7 @@ PREFIX = "approval:"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Approval:
+class ApprovalRequest:
     id: str
     tool: str
     arguments: JsonObject  # exactly those that will be used, with secret ones masked

@@ -6,15 +6,23 @@ from collections.abc import Collection
 
 from callmend.core.context import Context
 from callmend.ledger import format1
-from callmend.ledger.approvals import PREFIX, Approval, ApprovalOutcome, ApprovalRef, id_in, outcome_key, read_outcome
+from callmend.ledger.approvals import (
+    PREFIX,
+    ApprovalOutcome,
+    ApprovalRef,
+    ApprovalRequest,
+    id_in,
+    outcome_key,
+    read_outcome,
+)
 from callmend.ledger.records import unpack
 from callmend.ledger.services import Services
 from callmend.ledger.tickets import Ticket
 
 
-def new_approval(ticket: Ticket, batch_id: str, context: Context, expires: float) -> Approval:
+def new_approval(ticket: Ticket, batch_id: str, context: Context, expires: float) -> ApprovalRequest:
     entry = ticket.entry
-    return Approval(
+    return ApprovalRequest(
         id=secrets.token_hex(6),
         tool=entry.tool,
         arguments=entry.arguments or {},
@@ -58,7 +66,7 @@ async def find_left(services: Services, ticket: Ticket, context: Context, taken:
         answer = read_outcome(stored_answer)
         if stored is None or not _is_open(answer):
             continue
-        approval = unpack(stored, Approval)
+        approval = unpack(stored, ApprovalRequest)
         if approval.executed or approval.api_user not in (None, context.api_user or ""):
             continue
         found = ApprovalRef(approval.id, ticket.call, approval.expires)

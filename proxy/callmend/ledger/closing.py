@@ -9,7 +9,7 @@ from callmend.core.batch import CallOutcome, Decision
 from callmend.core.events import execution_status
 from callmend.core.ports import StoreError
 from callmend.core.progress import Progress
-from callmend.ledger.approvals import Approval, ApprovalRef, read_outcome
+from callmend.ledger.approvals import ApprovalRef, ApprovalRequest, read_outcome
 from callmend.ledger.live_batch import LiveBatch
 from callmend.ledger.records import Transaction
 from callmend.ledger.services import Services
@@ -65,7 +65,7 @@ async def withdraw_spare(services: Services, spare: Sequence[ApprovalRef]) -> No
             transaction = Transaction(services.state)
             await transaction.read(approval.key, approval.outcome_key)
             answer = read_outcome(transaction.stored(approval.outcome_key))
-            question = transaction.get(approval.key, Approval)
+            question = transaction.get(approval.key, ApprovalRequest)
             if question is None or (answer and not answer.executed):
                 continue
             decision = answer.decision if answer else Decision("withdrawn")

@@ -13,7 +13,7 @@ from callmend.core.progress import Progress
 from callmend.core.remembered import Awaited
 from callmend.ledger import asking
 from callmend.ledger.admission import Admission, failed_batch, verdict_outcome
-from callmend.ledger.approvals import Approval, ApprovalRef, call_digest
+from callmend.ledger.approvals import ApprovalRef, ApprovalRequest, call_digest
 from callmend.ledger.services import Services
 from callmend.ledger.standing import Standing
 from callmend.ledger.tickets import Ticket, WaitingBatch, awaited_calls, source_calls
@@ -166,7 +166,7 @@ class LiveBatch:
             self._services.tasks.start(self._services.announce(question))
         return True
 
-    def _with_new_approvals(self, standing: Standing) -> tuple[list[Ticket], list[tuple[Ticket, Approval]]]:
+    def _with_new_approvals(self, standing: Standing) -> tuple[list[Ticket], list[tuple[Ticket, ApprovalRequest]]]:
         tickets = list(self.tickets)
         questions = []
         expires = time.time() + self._services.approval_expire

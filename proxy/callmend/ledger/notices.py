@@ -12,7 +12,7 @@ from callmend.core import wording
 from callmend.core.batch import Decision
 from callmend.core.ports import Swap
 from callmend.jsontext import JsonObject, dumps
-from callmend.ledger.approvals import Approval, ApprovalOutcome, outcome_key, read_outcome
+from callmend.ledger.approvals import ApprovalOutcome, ApprovalRequest, outcome_key, read_outcome
 from callmend.ledger.records import KEPT_SECONDS, unpack
 from callmend.ledger.services import Services
 from callmend.ledger.writes import result_so_far
@@ -23,7 +23,7 @@ _CLOCK_SKEW = 1.0  # a replica whose clock is behind may still take an answer
 
 @dataclass(frozen=True, slots=True)
 class ApprovalEnd:
-    approval: Approval
+    approval: ApprovalRequest
     decision: Decision
     # `cleared`: a call to the client's tool, which passes when the model makes it again
     call: Literal["delivered", "executed", "cleared", "not_made"]
@@ -35,9 +35,9 @@ class Notices:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._state = services.state
-        self._known: dict[str, tuple[bytes, Approval]] = {}  # a notice never changes, so each is read once
+        self._known: dict[str, tuple[bytes, ApprovalRequest]] = {}  # a notice never changes, so each is read once
 
-    async def add(self, approval: Approval) -> None:
+    async def add(self, approval: ApprovalRequest) -> None:
         await self._state.put(PREFIX + approval.id, dumps(replace(approval, arguments={})), KEPT_SECONDS)
 
     async def ended(self) -> list[ApprovalEnd]:
@@ -46,7 +46,7 @@ class Notices:
         self._known = {key: self._known[key] for key in keys if key in self._known}
         for key in keys:
             if key not in self._known and (stored := (await self._state.get(key))[0]):
-                self._known[key] = (stored, unpack(stored, Approval))
+                self._known[key] = (stored, unpack(stored, ApprovalRequest))
         approvals = [approval for _, approval in self._known.values()]
         if not approvals:
             return []
@@ -65,7 +65,9 @@ class Notices:
         stored, _ = self._known[key]
         return await self._state.commit([Swap(key, stored, None, 0)]) is None
 
-    async def _end(self, approval: Approval, answer: ApprovalOutcome | None, is_waited_for: bool) -> ApprovalEnd | None:
+    async def _end(
+        self, approval: ApprovalRequest, answer: ApprovalOutcome | None, is_waited_for: bool
+    ) -> ApprovalEnd | None:
         has_expired = time.time() > approval.expires + _CLOCK_SKEW
         if answer is None:
             if has_expired:

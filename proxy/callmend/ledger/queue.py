@@ -10,7 +10,7 @@ from callmend.core.events import AuditEntry
 from callmend.core.ports import State
 from callmend.jsontext import JsonObject
 from callmend.ledger import format1, leases
-from callmend.ledger.approvals import PREFIX, Approval, ApprovalOutcome, id_in, outcome_key, read_outcome
+from callmend.ledger.approvals import PREFIX, ApprovalOutcome, ApprovalRequest, id_in, outcome_key, read_outcome
 from callmend.ledger.records import Transaction, parse
 from callmend.ledger.standing import denial, pending
 from callmend.ledger.tickets import WaitingBatch, audit_entry, waiting_key
@@ -21,13 +21,13 @@ _PRIVATE = ("api_user",)
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    approval: Approval
+    approval: ApprovalRequest
     decision: Decision = Decision("pending")  # noqa: RUF009 - it is frozen
     waiting: bool = False  # its request is still there
 
     def public(self) -> JsonObject:
         """What an approver may see."""
-        fields = {name: getattr(self.approval, name) for name in Approval.__slots__ if name not in _PRIVATE}
+        fields = {name: getattr(self.approval, name) for name in ApprovalRequest.__slots__ if name not in _PRIVATE}
         return fields | answer_fields(self.decision) | {"waiting": self.waiting}
 
 
@@ -45,7 +45,7 @@ class ApprovalQueue:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._known: dict[str, Approval] = {}
+        self._known: dict[str, ApprovalRequest] = {}
 
     async def pending(self) -> list[Question]:
         """Oldest first."""
@@ -74,7 +74,7 @@ class ApprovalQueue:
         while key:
             transaction = Transaction(self._state)
             await transaction.read(key, outcome_key(approval_id))
-            approval = transaction.get(key, Approval)
+            approval = transaction.get(key, ApprovalRequest)
             if approval is None or approval.expires <= time.time() or transaction.stored(outcome_key(approval_id)):
                 break
             result = None if approve else denial(decision).result
@@ -89,12 +89,14 @@ class ApprovalQueue:
         return await self._state.get(*keys) if keys else []
 
 
-def _read(key: str, stored: bytes) -> Approval:
+def _read(key: str, stored: bytes) -> ApprovalRequest:
     value = parse(stored)
-    return msgspec.convert(format1.approval(value) if format1.is_approval_key(key) else value, Approval)
+    return msgspec.convert(format1.approval(value) if format1.is_approval_key(key) else value, ApprovalRequest)
 
 
-async def _answered_entries(transaction: Transaction, approval: Approval, decision: Decision) -> list[AuditEntry]:
+async def _answered_entries(
+    transaction: Transaction, approval: ApprovalRequest, decision: Decision
+) -> list[AuditEntry]:
     """The record has the answer at once, even while no server runs."""
     key = waiting_key(approval.batch)
     await transaction.read(key)

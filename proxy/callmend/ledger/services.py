@@ -7,7 +7,7 @@ from typing import Any
 from callmend.core.events import Observer
 from callmend.core.ports import Runner, State
 from callmend.core.tasks import Tasks
-from callmend.ledger.approvals import Approval
+from callmend.ledger.approvals import ApprovalRequest
 from callmend.ledger.leases import Leases
 from callmend.ledger.watch import Watch
 
@@ -20,7 +20,7 @@ class Services:
     tasks: Tasks
     leases: Leases
     watch: Watch
-    announce: Callable[[Approval], Coroutine[Any, Any, None]]
+    announce: Callable[[ApprovalRequest], Coroutine[Any, Any, None]]
     approval_wait: float
     approval_expire: float
     has_format_1_turns: bool = True  # until `upgrade.upgrade_when_reachable` has found none

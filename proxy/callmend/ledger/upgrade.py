@@ -16,7 +16,7 @@ from callmend.core.progress import Progress
 from callmend.core.remembered import Awaited
 from callmend.jsontext import digest
 from callmend.ledger import format1
-from callmend.ledger.approvals import PREFIX, Approval, ApprovalRef
+from callmend.ledger.approvals import PREFIX, ApprovalRef, ApprovalRequest
 from callmend.ledger.checkpoints import Checkpoint, TurnState, checkpoint_key
 from callmend.ledger.journal import Journal
 from callmend.ledger.records import Transaction, parse
@@ -62,7 +62,7 @@ async def upgrade_approvals(state: State) -> None:
 async def _move(transaction: Transaction, key: str, old: format1.Approval1) -> ApprovalRef:
     stored = transaction.stored(key)
     assert stored is not None
-    approval = msgspec.convert(format1.approval(parse(stored)), Approval)
+    approval = msgspec.convert(format1.approval(parse(stored)), ApprovalRequest)
     reference = ApprovalRef(old.id, key.split(":")[1], old.expires)
     transaction.delete(key)
     if old.status != "denied":

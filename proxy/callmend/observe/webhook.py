@@ -8,7 +8,7 @@ from contextlib import suppress
 import aiohttp
 
 from callmend.core.ports import StoreError
-from callmend.ledger.approvals import Approval
+from callmend.ledger.approvals import ApprovalRequest
 from callmend.ledger.notices import ApprovalEnd, Notices
 from callmend.ledger.services import Services
 from callmend.ledger.writes import entry_id_in
@@ -24,7 +24,7 @@ _PAUSES = (1, 3)  # before the second and the third try
 _NOT_TAKEN = (429, 502, 503)  # the statuses that say that trying again sends nothing twice
 
 
-async def log_approval(approval: Approval) -> None:
+async def log_approval(approval: ApprovalRequest) -> None:
     log.info("A call waits for approval: callmend approvals approve %s", approval.id)
 
 
@@ -38,7 +38,7 @@ class Webhook:
         self._notices = Notices(services)
         self._sign = sign
 
-    async def announce(self, approval: Approval) -> None:
+    async def announce(self, approval: ApprovalRequest) -> None:
         """The notice is stored afterwards, so that the second event cannot overtake the first."""
         await log_approval(approval)
         try:
@@ -60,7 +60,7 @@ class Webhook:
         if await self._notices.claim(end):
             self._tasks.start(self._send(body, end.approval))
 
-    async def _send(self, body: bytes, approval: Approval) -> None:
+    async def _send(self, body: bytes, approval: ApprovalRequest) -> None:
         failure, may_repeat = await self._post(body)
         for pause in _PAUSES:
             if may_repeat:

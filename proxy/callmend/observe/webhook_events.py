@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from callmend.core.events import AuditEntry
 from callmend.jsontext import JsonObject, as_text, dumps
-from callmend.ledger.approvals import Approval
+from callmend.ledger.approvals import ApprovalRequest
 from callmend.ledger.notices import ApprovalEnd
 from callmend.ledger.queue import Question
 from callmend.observe.terminal import printable, printable_json
@@ -27,7 +27,7 @@ class SignedLink:
     token: str
 
 
-def requested(approval: Approval, link: SignedLink) -> bytes:
+def requested(approval: ApprovalRequest, link: SignedLink) -> bytes:
     arguments = printable_json(approval.arguments)
     fields = _fields(Question(approval)) | {"link": link.page, "url": link.api, "token": link.token}
     if len(dumps(approval.arguments)) > _FIELD_BYTES:
@@ -72,7 +72,7 @@ def _fields(question: Question) -> JsonObject:
     return fields
 
 
-def _who(approval: Approval) -> str:
+def _who(approval: ApprovalRequest) -> str:
     who = approval.caller
     if approval.user:
         who += f" for {approval.user}"

@@ -37,15 +37,15 @@ class Change(Struct, frozen=True, gc=False):
         return Repair(self.rule, spelled(self.path), plain(self.before), plain(self.after))
 
 
-class Attempt(Struct, frozen=True, gc=False):
+class RepairAttempt(Struct, frozen=True, gc=False):
     """A value, repaired as far as it could be."""
 
     value: Json
     changes: list[Change]
     ambiguous: bool = False  # somewhere inside, it has two readings
 
-    def then(self, later: "Attempt") -> "Attempt":
-        return Attempt(later.value, self.changes + later.changes, self.ambiguous or later.ambiguous)
+    def then(self, later: "RepairAttempt") -> "RepairAttempt":
+        return RepairAttempt(later.value, self.changes + later.changes, self.ambiguous or later.ambiguous)
 
 
 class Effort:
@@ -67,13 +67,14 @@ class Walk:
     def __init__(self, keeps_nulls: bool = False) -> None:
         self._keeps_nulls = keeps_nulls
         self._effort = Effort(MAX_TRIES)
-        self._seen: dict[tuple[int | str, Node, bool], tuple[Json, Attempt]] = {}  # holds the value, so its id lasts
+        # It holds the value, so that the value's id lasts.
+        self._seen: dict[tuple[int | str, Node, bool], tuple[Json, RepairAttempt]] = {}
         self._open_choices = 0  # the unions and conditions above the value in hand
 
-    def mend(self, value: Json, node: Node, depth: int = 0, in_list: bool = False) -> Attempt:
+    def mend(self, value: Json, node: Node, depth: int = 0, in_list: bool = False) -> RepairAttempt:
         """`value` is one that `node` refuses."""
         if depth > MAX_NESTING:
-            return Attempt(value, [])
+            return RepairAttempt(value, [])
         shape = node.only_shape
         is_text = type(value) is str
         if shape and not (is_text or self._open_choices):
@@ -91,7 +92,7 @@ class Walk:
             self._seen[key] = value, attempt
         return attempt
 
-    def _mend_as(self, value: Json, shape: Shape, depth: int, in_list: bool) -> Attempt:
+    def _mend_as(self, value: Json, shape: Shape, depth: int, in_list: bool) -> RepairAttempt:
         if type(value) in (dict, list) and shape.admits(value):
             return self._contents(value, shape, depth)
         attempts = self._attempts(value, shape, depth, in_list)
@@ -99,19 +100,19 @@ class Walk:
             return attempts[0]
         return _choose(value, [(shape, attempt) for attempt in attempts])
 
-    def _every_way(self, value: Json, node: Node, depth: int, in_list: bool) -> list[tuple[Shape, Attempt]]:
+    def _every_way(self, value: Json, node: Node, depth: int, in_list: bool) -> list[tuple[Shape, RepairAttempt]]:
         ways = []
         self._effort.spend(node)
         for shape in _candidates(value, node.shapes):
             # Conditions are read after the first repairs, which may change which of them hold.
-            for first in self._attempts(value, shape, depth, in_list) or [Attempt(value, [])]:
+            for first in self._attempts(value, shape, depth, in_list) or [RepairAttempt(value, [])]:
                 for given in shape.given(first.value):
                     done = given is shape or given.accepts(first.value)
                     more = [] if done else self._attempts(first.value, given, depth, in_list)
                     ways += [(given, first.then(second)) for second in more] or [(given, first)]
         return ways
 
-    def _attempts(self, value: Json, shape: Shape, depth: int, in_list: bool) -> list[Attempt]:
+    def _attempts(self, value: Json, shape: Shape, depth: int, in_list: bool) -> list[RepairAttempt]:
         if type(value) in (dict, list) and shape.admits(value):
             return [self._contents(value, shape, depth)]
         attempts = []
@@ -123,7 +124,7 @@ class Walk:
                 continue
             if rule in _LIST_MAKERS and (in_list or not depth):  # for a list of lists, [1, 2] is [[1], [2]] or [[1, 2]]
                 continue
-            attempt = Attempt(respelled, [Change(rule.__name__, (), value, respelled)])
+            attempt = RepairAttempt(respelled, [Change(rule.__name__, (), value, respelled)])
             if type(respelled) in (dict, list) and shape.admits(respelled):
                 attempt = attempt.then(self._contents(respelled, shape, depth))
             elif rule is rules.unwrap_list and not shape.accepts(respelled):
@@ -131,12 +132,12 @@ class Walk:
             attempts.append(attempt)
         return attempts
 
-    def _contents(self, value: JsonObject | list[Json], shape: Shape, depth: int) -> Attempt:
+    def _contents(self, value: JsonObject | list[Json], shape: Shape, depth: int) -> RepairAttempt:
         if isinstance(value, list):
             return self._items(value, shape, depth)
         return self._members(value, shape, depth)
 
-    def _items(self, value: list[Json], shape: Shape, depth: int) -> Attempt:
+    def _items(self, value: list[Json], shape: Shape, depth: int) -> RepairAttempt:
         changes: list[Change] = []
         items = list(value)
         ambiguous = False
@@ -147,9 +148,9 @@ class Walk:
                 items[index] = inner.value
                 ambiguous |= inner.ambiguous
                 _record(changes, index, inner.changes)
-        return Attempt(items if changes else value, changes, ambiguous)
+        return RepairAttempt(items if changes else value, changes, ambiguous)
 
-    def _members(self, value: JsonObject, shape: Shape, depth: int) -> Attempt:
+    def _members(self, value: JsonObject, shape: Shape, depth: int) -> RepairAttempt:
         changes: list[Change] = []
         members = _keys(value, shape, changes)
         ambiguous = False
@@ -160,7 +161,7 @@ class Walk:
             inner = self.mend(item, node, depth + 1)
             if not (inner.changes or self._keeps_nulls) and nulls.means_absent(key, item, shape):
                 del members[key]
-                inner = Attempt(None, [Change("null_for_optional", (), item, None)])
+                inner = RepairAttempt(None, [Change("null_for_optional", (), item, None)])
             elif key in _COMMAND_KEYS and _wraps_words(item, inner):
                 continue  # as the only item of a list, `git status` would be the name of one program
             elif nulls.count_under(key) and any(change.rule == "null_for_optional" for change in inner.changes):
@@ -170,8 +171,8 @@ class Walk:
             ambiguous |= inner.ambiguous
             _record(changes, key, inner.changes)
         if not changes or not members:  # with all its nulls dropped, a filter would match everything
-            return Attempt(value, [], ambiguous)
-        return Attempt(members, changes, ambiguous)
+            return RepairAttempt(value, [], ambiguous)
+        return RepairAttempt(members, changes, ambiguous)
 
 
 def _record(changes: list[Change], step: str | int, inner: list[Change]) -> None:
@@ -202,32 +203,32 @@ def _evades(rule: rules.Rule, value: Json, shape: Shape) -> bool:
     return shape.admits(value)
 
 
-def _wraps_words(value: Json, attempt: Attempt) -> bool:
+def _wraps_words(value: Json, attempt: RepairAttempt) -> bool:
     return isinstance(value, str) and attempt.value == [value] and len(value.split(maxsplit=1)) > 1
 
 
-def _choose(value: Json, attempts: list[tuple[Shape, Attempt]]) -> Attempt:
+def _choose(value: Json, attempts: list[tuple[Shape, RepairAttempt]]) -> RepairAttempt:
     ambiguous = any(attempt.ambiguous for _, attempt in attempts)
     if attempts and isinstance(value, dict | list):
         first = attempts[0][1]
         if all(shape.admits(value) and same(attempt.value, first.value) for shape, attempt in attempts):
             # There is no choice to make, and the whole is validated in the end.
-            return Attempt(first.value, first.changes, ambiguous)
+            return RepairAttempt(first.value, first.changes, ambiguous)
     if ambiguous:
-        return Attempt(value, [], ambiguous=True)
+        return RepairAttempt(value, [], ambiguous=True)
     valid = [attempt for shape, attempt in attempts if attempt.changes and shape.accepts(attempt.value)]
     if valid:
         if all(same(other.value, valid[0].value) for other in valid):
             return valid[0]
-        return Attempt(value, [], ambiguous=True)
+        return RepairAttempt(value, [], ambiguous=True)
     # Nothing fits. What could be repaired stays so, and the problems then name only what the model has to change.
     partial = {shape: attempt for shape, attempt in attempts if _is_progress(shape, attempt)}
     if not partial or (len(partial) > 1 and not isinstance(value, dict | list)):
-        return Attempt(value, [])
+        return RepairAttempt(value, [])
     return partial[min(partial, key=lambda shape: distance(partial[shape].value, shape))]
 
 
-def _is_progress(shape: Shape, attempt: Attempt) -> bool:
+def _is_progress(shape: Shape, attempt: RepairAttempt) -> bool:
     wrapped = any(change.rule == "wrap_in_list" and not change.path for change in attempt.changes[:1])
     return shape.admits(attempt.value) and not wrapped
 

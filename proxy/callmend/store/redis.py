@@ -14,7 +14,7 @@ from callmend.store import format_1
 from callmend.store.amounts import amount_of, limit_of
 from callmend.store.backend import FORMAT, LISTED, Backend, Stored
 from callmend.store.records import Packed
-from callmend.store.redis_link import Link, Script
+from callmend.store.redis_link import RedisLink, Script
 from callmend.store.totals import STEPS
 
 _FIXED = ("format", "listed", "approvals", "seq", "entries", "index", "schemas", "schemas:used", "outlines", "blocks")
@@ -67,7 +67,7 @@ class _Operands:
 
 class RedisBackend(Backend):
     def __init__(self, url: str) -> None:
-        self._link = Link(url)
+        self._link = RedisLink(url)
         self.location = self._link.location
         self._script = Script(files(__package__).joinpath("redis.lua").read_text("utf-8"))
         self._gathering: tuple[set[str], asyncio.Task[Found]] | None = None

@@ -45,7 +45,7 @@ class Script:
         self.digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 
-class Link:
+class RedisLink:
     def __init__(self, url: str) -> None:
         self._address = read_url(url)
         self.location = self._address.name

@@ -17,7 +17,7 @@ Placed = list[tuple[int | None, JsonObject]]  # parts, each with its place in th
 
 
 @dataclass(slots=True, eq=False)
-class Part:
+class StreamedPart:
     """A part of the attempt that is being streamed."""
 
     native: JsonObject
@@ -35,20 +35,20 @@ class PartStream(Stream):
 
     def __init__(self, new_filter: Callable[[], TextFilter]) -> None:
         super().__init__(new_filter)
-        self.parts: list[Part] = []
+        self.parts: list[StreamedPart] = []
         self.shown = 0
 
     def begin(self) -> None:
         super().begin()
         self.parts = []
         self._filter = self._new_filter()
-        self._open_text: tuple[Part, int] | None = None  # the text that the filter is reading
+        self._open_text: tuple[StreamedPart, int] | None = None  # the text that the filter is reading
         self._holding = False
 
     def shown_text(self) -> str:
         return "".join("".join(text.shown) for part in self.parts for text in part.texts.values())
 
-    def open(self, native: JsonObject, kind: Kind, event: Event, at_once: bool, hold: bool = False) -> Part:
+    def open(self, native: JsonObject, kind: Kind, event: Event, at_once: bool, hold: bool = False) -> StreamedPart:
         """A part that is not shown `at_once` waits for something to show in it, or for the part after it."""
         if kind != "call" and not self._holding:
             self._end_text()
@@ -56,13 +56,13 @@ class PartStream(Stream):
                 self._holding = True
         if hold or kind == "call":
             self._holding = True
-        part = Part(native, kind, queue=[event])
+        part = StreamedPart(native, kind, queue=[event])
         self.parts.append(part)
         if at_once or (kind == "text" and self._filter.passes_all):
             self.reveal(part)
         return part
 
-    def reveal(self, part: Part) -> None:
+    def reveal(self, part: StreamedPart) -> None:
         if part.index is None and not self._holding:
             waiting = []
             for earlier in reversed(self.parts):
@@ -74,13 +74,13 @@ class PartStream(Stream):
                 self.shown += 1
                 self._flush(earlier)
 
-    def pass_on(self, part: Part, event: Event) -> None:
+    def pass_on(self, part: StreamedPart, event: Event) -> None:
         if part.index is not None and not part.queue and not self._holds_text_of(part):
             self.forward(part, event)
         elif part.index is not None or not self._holding:
             part.queue.append(event)
 
-    def pass_text(self, part: Part, number: int, piece: str, event: Event | None) -> None:
+    def pass_text(self, part: StreamedPart, number: int, piece: str, event: Event | None) -> None:
         text = part.texts.get(number)
         is_new = text is None
         if text is None:
@@ -133,7 +133,7 @@ class PartStream(Stream):
                 self.finish(part)
                 part.settled = True
 
-    def _holds_text_of(self, part: Part) -> bool:
+    def _holds_text_of(self, part: StreamedPart) -> bool:
         if self._open_text is None or self._open_text[0] is not part:
             return False
         return part.texts[self._open_text[1]].held > 0
@@ -153,7 +153,7 @@ class PartStream(Stream):
         if part.index is not None:
             self._flush(part)
 
-    def _flush(self, part: Part, final: JsonObject | None = None) -> None:
+    def _flush(self, part: StreamedPart, final: JsonObject | None = None) -> None:
         queue = part.queue
         part.queue = []
         for waiting in queue:
@@ -167,14 +167,14 @@ class PartStream(Stream):
         """Opens the client's stream, unless an event of the upstream's has."""
 
     @abstractmethod
-    def forward(self, part: Part, event: Event) -> None: ...
+    def forward(self, part: StreamedPart, event: Event) -> None: ...
 
     @abstractmethod
-    def forward_text(self, part: Part, number: int, text: str, event: Event | None) -> None:
+    def forward_text(self, part: StreamedPart, number: int, text: str, event: Event | None) -> None:
         """`event` is the upstream's, where it carries exactly `text`."""
 
     @abstractmethod
-    def finish(self, part: Part) -> None:
+    def finish(self, part: StreamedPart) -> None:
         """Ends a part that the client has, if the upstream did not."""
 
     @abstractmethod

@@ -33,7 +33,7 @@ def past_of(
 
     `earlier` is the past of the response that the request goes on from, where that has been kept.
     """
-    reader = _Reader()
+    reader = _MomentReader()
     reader.read_content(request.system, "system")
     return [*reader.moments, *(earlier or ()), *own_moments(request, hidden, earlier)]
 
@@ -41,7 +41,7 @@ def past_of(
 def own_moments(request: Request, hidden: Iterable[JsonObject], earlier: Sequence[Moment] | None) -> list[Moment]:
     """What the request adds to `earlier`. That already has the items which the history inherited."""
     history = request.history
-    reader = _Reader(earlier or ())
+    reader = _MomentReader(earlier or ())
     reader.read(history.items if earlier is None else history.items[history.inherited :])
     reader.read(hidden)
     return reader.moments
@@ -55,7 +55,7 @@ def latest_of(request: Request, hidden: Iterable[JsonObject], earlier: Sequence[
         if latest and history.is_reply(latest[-1]) and not history.is_reply(item):
             break
         latest.append(item)
-    reader = _Reader(earlier or ())
+    reader = _MomentReader(earlier or ())
     reader.read(reversed(latest))
     reader.read(hidden)
     return reader.moments
@@ -69,7 +69,7 @@ def _newest_first(history: History) -> Iterator[JsonObject]:
 
 def moments_in(conversation: Json) -> list[Moment]:
     """Takes the messages of any API, as an SDK's objects too, or a whole request. Raises ValueError."""
-    reader = _Reader()
+    reader = _MomentReader()
     if isinstance(conversation, dict):
         reader.read_content(conversation.get("system") or conversation.get("instructions"), "system")
         conversation = conversation.get("messages", conversation.get("input"))
@@ -88,7 +88,7 @@ def _as_data(sdk_object: object) -> Json:
     return sdk_object.model_dump(warnings=False)
 
 
-class _Reader:
+class _MomentReader:
     def __init__(self, earlier: Iterable[Moment] = ()) -> None:
         self.moments: list[Moment] = []
         # The tool of the latest call with each id. Some servers use an id again.

@@ -5,7 +5,7 @@ import re
 from callmend.policy.shell.concern import Concern
 from callmend.policy.shell.invocation import Invocation
 from callmend.policy.shell.parser import NAME
-from callmend.policy.shell.state import Ending
+from callmend.policy.shell.state import CommandEnding
 from callmend.policy.shell.values import UNKNOWN
 
 BUILTINS = ("cd", "pushd", "exit", "export", "read", "unset", "set")
@@ -14,15 +14,15 @@ _DECLARATION = re.compile(rf"({NAME})(?:=(?!\()(.*))?", re.DOTALL)
 _SAFE_SETTINGS = re.compile(r"[-+][euxvE]*o?|pipefail|errexit|nounset|xtrace")
 
 
-def run_builtin(words: list[str], invocation: Invocation) -> Ending:
+def run_builtin(words: list[str], invocation: Invocation) -> CommandEnding:
     name, *rest = words
     before = invocation.state
     if name == "exit":
-        return Ending(None, None, "")
+        return CommandEnding(None, None, "")
     if name in ("cd", "pushd"):
         _change_folder(name, rest, invocation)
         failed = None if invocation.folder_exists() else before
-        return Ending(invocation.state, failed, "" if name == "cd" else UNKNOWN)
+        return CommandEnding(invocation.state, failed, "" if name == "cd" else UNKNOWN)
     if name != "read" and not rest:
         raise Concern(name, "prints every variable, and so can reveal a secret")
     for word in rest:
@@ -31,7 +31,7 @@ def run_builtin(words: list[str], invocation: Invocation) -> Ending:
                 raise Concern(f"set {word}")
         elif (name, word) not in (("read", "-r"), ("unset", "-v")):
             _declare(name, word, invocation)
-    return Ending(invocation.state, invocation.state, "")
+    return CommandEnding(invocation.state, invocation.state, "")
 
 
 def _change_folder(name: str, words: list[str], invocation: Invocation) -> None:

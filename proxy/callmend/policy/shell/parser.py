@@ -8,7 +8,7 @@ import re
 
 from callmend.policy.shell import tree
 from callmend.policy.shell.concern import Concern
-from callmend.policy.shell.scanner import ENDS_WORD, Scanner
+from callmend.policy.shell.scanner import ENDS_WORD, ShellScanner
 from callmend.policy.shell.tree import Node, Part, PlainText, Word
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -37,7 +37,7 @@ def parse(text: str) -> Node:
     return _Parser(text, 0).script()
 
 
-class _Parser(Scanner):
+class _Parser(ShellScanner):
     def __init__(self, text: str, depth: int) -> None:
         super().__init__(text, depth)
         # Here-documents whose bodies begin after this line: each with its delimiter, and whether that is quoted.

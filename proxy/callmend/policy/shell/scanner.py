@@ -15,7 +15,7 @@ _KEYWORD = re.compile(
 )
 
 
-class Scanner:
+class ShellScanner:
     def __init__(self, text: str, depth: int) -> None:
         self._text = text
         self._at = 0

@@ -40,7 +40,7 @@ def either(one: ShellState | None, other: ShellState | None) -> ShellState | Non
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class CommandEnding:
     """The state after a command has succeeded, and after it has failed, and what it prints."""
 
     succeeded: ShellState | None

@@ -11,7 +11,7 @@ from callmend.policy.shell.invocation import Invocation
 from callmend.policy.shell.knowledge import data
 from callmend.policy.shell.parser import parse
 from callmend.policy.shell.permissions import Permissions
-from callmend.policy.shell.state import Ending, ShellState, either
+from callmend.policy.shell.state import CommandEnding, ShellState, either
 from callmend.policy.shell.values import STAR, UNKNOWN, is_exact
 from callmend.policy.shell.words import Expander
 
@@ -50,7 +50,7 @@ class CommandWalk:
         self._depth = 0
         self._left_loop: ShellState | None = None  # where `break` or `continue` was met
 
-    def script(self, text: str, state: ShellState, stdin: str | None) -> Ending:
+    def script(self, text: str, state: ShellState, stdin: str | None) -> CommandEnding:
         if len(text) > MAX_COMMAND:
             raise Concern(text[:40], "starts a command that is too long to check")
         if not is_exact(text):
@@ -77,7 +77,7 @@ class CommandWalk:
         yield
         self._depth -= 1
 
-    def _node(self, node: tree.Node, state: ShellState, stdin: str | None) -> Ending:
+    def _node(self, node: tree.Node, state: ShellState, stdin: str | None) -> CommandEnding:
         self.spend(20 + len(state.variables))
         with self._deeper():
             match node:
@@ -90,15 +90,15 @@ class CommandWalk:
                 case tree.Pipeline():
                     return self._pipeline(node, state, stdin)
                 case tree.Subshell():
-                    return Ending(state, state, self._node(node.body, state, stdin).output)
+                    return CommandEnding(state, state, self._node(node.body, state, stdin).output)
                 case tree.Group():
                     return self._node(node.body, state, stdin)
                 case tree.Not():
                     result = self._node(node.body, state, stdin)
-                    return Ending(result.failed, result.succeeded)
+                    return CommandEnding(result.failed, result.succeeded)
             # What one command of a loop or a branch leaves of the input for the next is not known.
             after = self._branches(node, state, stdin and UNKNOWN)
-            return Ending(after, after)
+            return CommandEnding(after, after)
 
     def _branches(
         self, node: tree.If | tree.Case | tree.For | tree.While, state: ShellState, stdin: str | None
@@ -141,30 +141,30 @@ class CommandWalk:
             state = after
         raise Concern("", "A loop changes the folder in a way that callmend cannot work out")
 
-    def _chain(self, chain: tree.Chain, state: ShellState, stdin: str | None) -> Ending:
-        result = Ending(state, state, "")
+    def _chain(self, chain: tree.Chain, state: ShellState, stdin: str | None) -> CommandEnding:
+        result = CommandEnding(state, state, "")
         outputs: list[str] = []
         for operator, node in chain.links:
             before = {";": result.state, "&&": result.succeeded, "||": result.failed}[operator]
             link = self._node(node, before or result.state or state, stdin)
             outputs.append(link.output)
             if operator == "&&":
-                result = Ending(link.succeeded, either(result.failed, link.failed))
+                result = CommandEnding(link.succeeded, either(result.failed, link.failed))
             elif operator == "||":
-                result = Ending(either(result.succeeded, link.succeeded), link.failed)
+                result = CommandEnding(either(result.succeeded, link.succeeded), link.failed)
             else:
                 result = link
         is_known = len(outputs) == 1 or set(outputs) == {STAR}
-        return Ending(result.succeeded, result.failed, outputs[0] if is_known else UNKNOWN)
+        return CommandEnding(result.succeeded, result.failed, outputs[0] if is_known else UNKNOWN)
 
-    def _pipeline(self, pipeline: tree.Pipeline, state: ShellState, stdin: str | None) -> Ending:
+    def _pipeline(self, pipeline: tree.Pipeline, state: ShellState, stdin: str | None) -> CommandEnding:
         for stage in pipeline.stages:
             result = self._node(stage, state, stdin)
             stdin = result.output
         after = either(state, result.state)  # zsh runs the last stage in the shell itself
-        return Ending(after, after, result.output)
+        return CommandEnding(after, after, result.output)
 
-    def _redirected(self, node: tree.Redirected, state: ShellState, stdin: str | None) -> Ending:
+    def _redirected(self, node: tree.Redirected, state: ShellState, stdin: str | None) -> CommandEnding:
         invocation = Invocation(self, state, stdin)
         targets: list[tuple[str, bool]] = []  # files, each with whether it gets just the output
         for redirect in node.redirects:
@@ -182,7 +182,7 @@ class CommandWalk:
             self.written[path] = result.output if replaces and path not in self.written else UNKNOWN
         diverted = any(each.operator[0] != "<" and each.descriptor != "2" for each in node.redirects)
         # If a redirect fails, the command does not run.
-        return Ending(result.succeeded, either(state, result.failed), UNKNOWN if diverted else result.output)
+        return CommandEnding(result.succeeded, either(state, result.failed), UNKNOWN if diverted else result.output)
 
     def _read_from(self, redirect: tree.Redirect, invocation: Invocation, stdin: str | None) -> str:
         if redirect.operator.startswith("<<"):
@@ -191,7 +191,7 @@ class CommandWalk:
             invocation.check("write" if redirect.operator == "<>" else "read", word)
         return UNKNOWN
 
-    def _command(self, command: tree.Command, state: ShellState, stdin: str | None) -> Ending:
+    def _command(self, command: tree.Command, state: ShellState, stdin: str | None) -> CommandEnding:
         words = self._command_words(command, state, stdin)
         invocation = Invocation(self, state, stdin)
         for name, word in command.assignments:
@@ -201,15 +201,15 @@ class CommandWalk:
             elif (name, words[0]) != ("IFS", "read"):
                 invocation.export(name, value)
         if not words:
-            return Ending(invocation.state, invocation.state, "")
+            return CommandEnding(invocation.state, invocation.state, "")
         if words[0] in ("break", "continue"):
             self._left_loop = either(self._left_loop, state)
-            return Ending(state, state, "")
+            return CommandEnding(state, state, "")
         if words[0] == "eval":
             return self.script(" ".join(words[1:]), invocation.state, stdin)
         if words[0] in BUILTINS:
             return run_builtin(words, Invocation(self, state, stdin))
-        return Ending(state, state, self.program(words, invocation.state, stdin))
+        return CommandEnding(state, state, self.program(words, invocation.state, stdin))
 
     def _command_words(self, command: tree.Command, state: ShellState, stdin: str | None) -> list[str]:
         words = self._expand(command.words[:1], state, stdin)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from callmend.jsontext import JsonObject, dumps, loads
 from callmend.upstream.litellm.overrides import AS_WRITTEN
-from callmend.upstream.litellm.watch import Watch
+from callmend.upstream.litellm.watch import ResponseWatch
 from callmend.wire.responses.items import invented_id
 from callmend.wire.shape import member, objects_in, parsed_object, string
 from callmend.wire.sse import Decoder, frame
@@ -20,7 +20,7 @@ _REASONS = {
 
 
 class Replies:
-    def __init__(self, route: str, watch: Watch) -> None:
+    def __init__(self, route: str, watch: ResponseWatch) -> None:
         self._route, self._watch = route, watch
         self._decoder = Decoder()
         self._id = invented_id("resp")  # LiteLLM's is made from the provider's, and some providers repeat theirs

@@ -14,7 +14,7 @@ from callmend.upstream.litellm import errors, overrides
 from callmend.upstream.litellm.parameters import ROUTES, parameters
 from callmend.upstream.litellm.providers import Providers
 from callmend.upstream.litellm.replies import Replies
-from callmend.upstream.litellm.watch import Watch
+from callmend.upstream.litellm.watch import ResponseWatch
 from callmend.wire.errors import ApiError, Headers, unsupported
 from callmend.wire.shape import string
 
@@ -49,7 +49,7 @@ class LiteLlmUpstream:
         if request.method != "POST" or request.route not in ROUTES or not isinstance(body, bytes):
             why = "it takes only Chat Completions, Responses and Messages"
             raise unsupported(f"{request.method} /v1/{request.route[:200]} through LiteLLM", why)
-        watch = Watch(self._silence, self._max_reply, {k: v for k, v in request.headers.items() if k == "via"})
+        watch = ResponseWatch(self._silence, self._max_reply, {k: v for k, v in request.headers.items() if k == "via"})
         arguments = self._arguments(request, json.loads(body))
         incoming = LiteLlmIncoming(request, watch, arguments.get("api_key"))
         try:
@@ -73,7 +73,7 @@ class LiteLlmUpstream:
 
 
 class LiteLlmIncoming:
-    def __init__(self, request: Outgoing, watch: Watch, key: str | None) -> None:
+    def __init__(self, request: Outgoing, watch: ResponseWatch, key: str | None) -> None:
         self.status, self.is_stream = 200, False
         self.headers: Headers = ()
         self._request, self._watch, self._key = request, watch, key

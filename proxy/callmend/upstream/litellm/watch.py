@@ -17,11 +17,11 @@ _REASON = re.compile(rb'"(?:finish|stop|done)_?reason"\s{0,8}:\s{0,8}"(\w{1,40})
 _OVERLAP = 80  # longer than any match of _REASON
 _FAILED = ("error", "network_error")
 
-_current: ContextVar["Watch | None"] = ContextVar("watch", default=None)
+_current: ContextVar["ResponseWatch | None"] = ContextVar("watch", default=None)
 _send = httpx.AsyncClient.send
 
 
-class Watch:
+class ResponseWatch:
     def __init__(self, silence: float, max_reply: int, headers: dict[str, str]) -> None:
         self.response: httpx.Response | None = None  # to the latest POST
         self.failure: ApiError | None = None

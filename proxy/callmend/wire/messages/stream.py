@@ -7,7 +7,7 @@ import msgspec
 
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.wire.errors import ApiError, bad_upstream, cut_short, unknown_type
-from callmend.wire.parts import Kind, Part, PartStream
+from callmend.wire.parts import Kind, PartStream, StreamedPart
 from callmend.wire.shape import an_object, objects, parsed_object, string
 from callmend.wire.sse import frame
 from callmend.wire.stream import Event, Exact, error_event
@@ -58,7 +58,7 @@ class MessagesStream(PartStream):
     def begin(self) -> None:
         super().begin()
         self._message: JsonObject = {}
-        self._by_index: dict[Json, Part] = {}
+        self._by_index: dict[Json, StreamedPart] = {}
         self._ending: Event | None = None
         self._stop: Event | None = None
         self._left_out: list[JsonObject] = []
@@ -129,7 +129,7 @@ class MessagesStream(PartStream):
                 self.reveal(found)
             self.pass_on(found, event)
 
-    def _leave_out(self, part: Part) -> None:
+    def _leave_out(self, part: StreamedPart) -> None:
         """The reply stopped in this block, or a fallback model took over. The next block has the same index."""
         self.parts = [other for other in self.parts if other is not part]
         if self._open_text and self._open_text[0] is part:
@@ -143,7 +143,7 @@ class MessagesStream(PartStream):
             written = {"partial_json": "".join(part.pieces.get("partial_json", ()))}
             self._left_out = [part.native | {"type": LEFT_OUT, "tool_use_id": part.native.get("id")} | written]
 
-    def _delta(self, part: Part, delta: JsonObject, event: Event) -> None:
+    def _delta(self, part: StreamedPart, delta: JsonObject, event: Event) -> None:
         if part.kind == "text" and "text" in delta:
             if event.value.get("replayed"):
                 self._replayed += len(string(delta["text"]))
@@ -170,7 +170,7 @@ class MessagesStream(PartStream):
             message.pop("incomplete_content", None)
             self._send(Event({"type": "message_start", "message": message}))
 
-    def forward(self, part: Part, event: Event) -> None:
+    def forward(self, part: StreamedPart, event: Event) -> None:
         if part.index is None:
             return  # it was left out before any of it was shown
         if event.value["type"] == "content_block_stop":
@@ -178,7 +178,7 @@ class MessagesStream(PartStream):
             self.shown -= bool(event.value.get("incomplete"))
         self._send(event if event.value.get("index") == part.index else event.but({"index": part.index}))
 
-    def forward_text(self, part: Part, number: int, text: str, event: Event | None) -> None:
+    def forward_text(self, part: StreamedPart, number: int, text: str, event: Event | None) -> None:
         again = text[: self._replayed]
         self._replayed -= len(again)
         if event:
@@ -189,13 +189,13 @@ class MessagesStream(PartStream):
         if new := text[len(again) :]:
             self.forward(part, Event(_text_delta(new)))
 
-    def finish(self, part: Part) -> None:
+    def finish(self, part: StreamedPart) -> None:
         if not part.finished:
             self.forward(part, Event({"type": "content_block_stop"}))
         self.blocks.append(_assembled(part, shown=True))
 
     def add(self, native: JsonObject) -> None:
-        part = Part(native, self._kind_of(native), index=self.shown)
+        part = StreamedPart(native, self._kind_of(native), index=self.shown)
         self.shown += 1
         streamed = [key for key in _DELTAS if key in native and part.kind != "other"]
         deltas = [{"type": _DELTAS[key], key: native[key]} for key in streamed]
@@ -234,7 +234,7 @@ def _text_delta(text: str) -> JsonObject:
     return {"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}}
 
 
-def _assembled(part: Part, shown: bool) -> JsonObject:
+def _assembled(part: StreamedPart, shown: bool) -> JsonObject:
     block = dict(part.native)
     for key, pieces in part.pieces.items():
         if key != "partial_json":

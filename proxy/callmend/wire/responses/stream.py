@@ -7,7 +7,7 @@ import msgspec
 
 from callmend.jsontext import Json, JsonObject, dumps
 from callmend.wire.errors import ApiError, cut_short
-from callmend.wire.parts import Kind, Part, PartStream
+from callmend.wire.parts import Kind, PartStream, StreamedPart
 from callmend.wire.responses.items import NAMED
 from callmend.wire.shape import an_object, objects, objects_in, string
 from callmend.wire.sse import frame
@@ -20,7 +20,7 @@ _ARGUMENT_PREFIXES = tuple(f"response.{name}" for name in _ARGUMENT_EVENTS.value
 _CONTENT_PREFIXES = ("response.output_text", "response.content_part", "response.refusal")
 
 
-class _TextPiece(Exact):
+class _OutputTextPiece(Exact):
     type: Literal["response.output_text.delta"]
     sequence_number: int
     item_id: str
@@ -31,7 +31,7 @@ class _TextPiece(Exact):
     obfuscation: str | msgspec.UnsetType = msgspec.UNSET
 
 
-_decode_piece = msgspec.json.Decoder(_TextPiece).decode
+_decode_piece = msgspec.json.Decoder(_OutputTextPiece).decode
 
 
 class ResponsesStream(PartStream):
@@ -52,7 +52,7 @@ class ResponsesStream(PartStream):
         super().begin()
         self._first = not self.head
         self._response: JsonObject = {}
-        self._by_key: dict[Json, Part] = {}
+        self._by_key: dict[Json, StreamedPart] = {}
         self._end: Event | None = None
 
     def take_piece(self, data: bytes) -> bool:
@@ -134,7 +134,7 @@ class ResponsesStream(PartStream):
             self.reveal(part)  # reasoning with nothing to show waits, so that it is dropped with a call that fails
         self.pass_on(part, event)
 
-    def _find(self, value: JsonObject, or_latest: bool = True) -> Part | None:
+    def _find(self, value: JsonObject, or_latest: bool = True) -> StreamedPart | None:
         if type(name := value.get("item_id")) is str and name in self._by_key:
             return self._by_key[name]
         for key in _keys(value):
@@ -149,7 +149,7 @@ class ResponsesStream(PartStream):
         final = objects(self._response.get("output"), "an item") if self._end else []
         extra = []
         if [item.get("type") for item in final] == [part.native.get("type") for part in self.parts]:
-            matched: list[Part | None] = list(self.parts)
+            matched: list[StreamedPart | None] = list(self.parts)
         else:
             matched = [
                 self._find({"item": item}, or_latest=False) if any(_keys({"item": item})) else None for item in final
@@ -166,7 +166,7 @@ class ResponsesStream(PartStream):
             self.head = self._as_asked(whole) | {"status": "in_progress", "output": [], "usage": None}
             self._send(Event({"type": "response.created", "response": self.head}))
 
-    def forward(self, part: Part, event: Event) -> None:
+    def forward(self, part: StreamedPart, event: Event) -> None:
         value = event.value
         changes = {"output_index": part.index}
         kind = value["type"]
@@ -182,13 +182,13 @@ class ResponsesStream(PartStream):
             event = event.but({"part": an_object(value.get("part"), "a part") | {"text": "".join(text.shown)}})
         self._send(event, changes)
 
-    def forward_text(self, part: Part, number: int, text: str, event: Event | None) -> None:
+    def forward_text(self, part: StreamedPart, number: int, text: str, event: Event | None) -> None:
         if event is None:
             delta: JsonObject = {"item_id": part.native.get("id"), "delta": text, "logprobs": []}
             event = Event({"type": "response.output_text.delta", **delta})
         self._send(event, {"output_index": part.index, "content_index": number})
 
-    def finish(self, part: Part) -> None:
+    def finish(self, part: StreamedPart) -> None:
         item = _as_shown(_assembled(part), part)
         if not part.finished:
             self._send(Event({"type": "response.output_item.done", "item": item}), {"output_index": part.index})
@@ -239,7 +239,7 @@ def _content_index(value: JsonObject) -> int:
     return index if isinstance(index := value.get("content_index"), int) else 0
 
 
-def _assembled(part: Part) -> JsonObject:
+def _assembled(part: StreamedPart) -> JsonObject:
     """The item, filled in from its deltas where the upstream never sent it whole."""
     item = part.native
     field = NAMED.get(string(part.native.get("type")))
@@ -251,7 +251,7 @@ def _assembled(part: Part) -> JsonObject:
     return item
 
 
-def _as_shown(item: JsonObject, part: Part) -> JsonObject:
+def _as_shown(item: JsonObject, part: StreamedPart) -> JsonObject:
     changed = {number: "".join(text.shown) for number, text in part.texts.items() if text.held}
     if not changed:
         return item
