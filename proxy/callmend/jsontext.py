@@ -30,6 +30,14 @@ def loads(data: bytes) -> Json:
             raise ValueError("nested too deeply") from None
 
 
+def loads_or_none(data: bytes) -> Json:
+    """As `loads`, but None for what is not JSON."""
+    try:
+        return loads(data)
+    except ValueError:
+        return None
+
+
 def dumps(value: Json) -> bytes:
     """Compact JSON. Takes `Decimal`, `msgspec.Raw`, dataclasses and strings with lone surrogates."""
     try:

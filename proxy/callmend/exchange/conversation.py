@@ -12,11 +12,11 @@ from callmend.core import tracing
 from callmend.core.conversation import Ask, AskRefused, Reply, ReplyConstraints
 from callmend.core.past import Moment
 from callmend.exchange.client import Downstream
-from callmend.jsontext import Json, JsonObject, dumps, loads
-from callmend.upstream import Incoming, Outgoing, Upstream
+from callmend.jsontext import JsonObject, dumps, loads, loads_or_none
+from callmend.upstream import Incoming, Outgoing, Upstream, read_whole
 from callmend.upstream.keys import KEY_HEADERS
 from callmend.wire.codec import Codec, Draft
-from callmend.wire.errors import ApiError, Headers, bad_upstream, over_limit, reported
+from callmend.wire.errors import ApiError, Headers, bad_upstream, reply_too_large, reported
 from callmend.wire.faults import Fault, model_fault
 from callmend.wire.past import past_of
 from callmend.wire.shape import an_object
@@ -241,18 +241,12 @@ class Exchange:
 
     async def _body(self, incoming: Incoming) -> bytes:
         started = time.monotonic()
-        chunks = []
-        size = 0
-        async for chunk in incoming.chunks():
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > self._max_reply:
-                raise self._too_large()
+        body = await read_whole(incoming, self._max_reply)
         self.waited += time.monotonic() - started
-        return b"".join(chunks)
+        return body
 
     def _read_body(self, incoming: Incoming, body: bytes, codec: AnyCodec) -> Reply:
-        value = _parsed(body)
+        value = loads_or_none(body)
         if value is None:
             raise bad_upstream(f"answered with something other than JSON: {_described(incoming, body)}")
         whole = an_object(value, "a reply")
@@ -273,7 +267,7 @@ class Exchange:
                 arrived = time.monotonic()
                 size += len(chunk)
                 if size > self._max_reply:
-                    raise self._too_large()
+                    raise reply_too_large(self._max_reply)
                 stream.feed(decoder.feed(chunk))
                 working += time.monotonic() - arrived
                 if stream.out:
@@ -292,20 +286,10 @@ class Exchange:
             return await asyncio.to_thread(codec.read, stream.whole())
         return codec.read(stream.whole())
 
-    def _too_large(self) -> ApiError:
-        return over_limit(f"is larger than the limit of {self._max_reply:,} bytes", "reply_too_large")
-
-
-def _parsed(body: bytes) -> Json:
-    try:
-        return loads(body)
-    except ValueError:
-        return None
-
 
 def _refusal(incoming: Incoming, body: bytes) -> ApiError:
     """Keeps the upstream's status and headers, Retry-After among them, and its words where they are JSON."""
-    found = _parsed(body)
+    found = loads_or_none(body)
     if isinstance(found, list) and found:
         found = found[0]  # Gemini puts its error in a list
     if isinstance(found, dict):

@@ -3,13 +3,12 @@
 from collections.abc import AsyncIterable, AsyncIterator
 
 from callmend.exchange.checked import CheckedRequest
-from callmend.jsontext import loads
+from callmend.jsontext import loads_or_none
 from callmend.server.http import Client
 from callmend.server.routes import Route
 from callmend.server.runtime import Runtime
-from callmend.upstream import Incoming, Outgoing, Upstream
+from callmend.upstream import Incoming, Outgoing, Upstream, read_whole
 from callmend.wire import files
-from callmend.wire.errors import over_limit
 from callmend.wire.request import Request
 from callmend.wire.responses.compaction import checked_compaction
 from callmend.wire.shape import member, string
@@ -34,7 +33,7 @@ class Relay:
             if self._route.action == "batch":
                 files.refuse_unless_call_free(body)
             if upstreams.by_model and not model:
-                model = _model_in(body)
+                model = string(member(loads_or_none(body), "model"))
         elif client.headers.get("content-length", "0") != "0" or "transfer-encoding" in client.headers:
             body = client.chunks()  # an upload, which is never held
             for name in {"content-length", "content-encoding"} & client.headers.keys():
@@ -79,21 +78,5 @@ class Relay:
 
     async def _compaction(self, incoming: Incoming, request: Request) -> AsyncIterator[bytes]:
         config = self._runtime.config
-        whole = await _whole(incoming.chunks(), config.limits.reply)
+        whole = await read_whole(incoming, config.limits.reply)
         yield checked_compaction(whole, request.history.as_sent(), config.hosted_items)
-
-
-async def _whole(chunks: AsyncIterator[bytes], limit: int) -> bytes:
-    whole = bytearray()
-    async for chunk in chunks:
-        whole += chunk
-        if len(whole) > limit:
-            raise over_limit(f"is larger than the limit of {limit:,} bytes", "reply_too_large")
-    return bytes(whole)
-
-
-def _model_in(body: bytes) -> str:
-    try:
-        return string(member(loads(body), "model"))
-    except ValueError:
-        return ""

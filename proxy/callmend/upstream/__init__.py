@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from callmend.wire.errors import Headers
+from callmend.wire.errors import Headers, reply_too_large
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +44,14 @@ class Upstream(Protocol):
         """Raises ApiError when there is no answer."""
 
     async def close(self) -> None: ...
+
+
+async def read_whole(incoming: Incoming, limit: int) -> bytes:
+    chunks = []
+    size = 0
+    async for chunk in incoming.chunks():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            raise reply_too_large(limit)
+    return b"".join(chunks)

@@ -68,6 +68,10 @@ def over_limit(what: str, code: str) -> ApiError:
     return ApiError(502, code, f"The upstream's reply {what}.", retry=False)
 
 
+def reply_too_large(limit: int) -> ApiError:
+    return over_limit(f"is larger than the limit of {limit:,} bytes", "reply_too_large")
+
+
 def reported(error: Json, status: int | None = None) -> ApiError:
     """An error that the upstream put into words, perhaps inside a 200."""
     native = error if isinstance(error, dict) else {"message": str(error)}

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from callmend.jsontext import Json, loads
+from callmend.jsontext import loads_or_none
 from callmend.wire.errors import ApiError, over_limit
 from callmend.wire.shape import member
 
@@ -13,7 +13,7 @@ CALL_FREE_BATCHES = ("/v1/embeddings", "/v1/moderations")
 
 def refuse_unless_call_free(batch: bytes) -> None:
     """For the body of a request that creates a batch."""
-    if member(_parsed(batch), "endpoint") not in CALL_FREE_BATCHES:
+    if member(loads_or_none(batch), "endpoint") not in CALL_FREE_BATCHES:
         why = "its results would carry unchecked calls"
         raise ApiError(403, "route_refused", f"callmend refuses a batch, unless of embeddings or moderations: {why}.")
 
@@ -28,7 +28,7 @@ async def without_replies(chunks: AsyncIterator[bytes], max_line: int) -> AsyncI
     first_line = bytes(start).partition(b"\n")[0]
     if len(first_line) > max_line:
         raise _too_long(max_line)
-    first = _parsed(first_line)
+    first = loads_or_none(first_line)
     if not (isinstance(first, dict) and first.keys() & {"response", "result"} and "custom_id" in first):
         yield bytes(start)
         async for chunk in chunks:
@@ -71,13 +71,6 @@ def _is_call_free(line: bytes) -> bool:
         return True
     fields = response.body.keys()
     return bool(fields & {"data", "results", "error"}) and not fields & {"choices", "output", "content"}
-
-
-def _parsed(text: bytes) -> Json:
-    try:
-        return loads(text)
-    except ValueError:
-        return None
 
 
 def _too_long(limit: int) -> ApiError:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from callmend.core.batch import Decision
 from callmend.core.ports import State
-from callmend.jsontext import JsonObject, loads
+from callmend.jsontext import JsonObject, loads_or_none
 from callmend.ledger.queue import ApprovalQueue, Question, answer_fields
 from callmend.server.admin.decisions import answer, not_found, too_late
 from callmend.server.admin.holders import Holder
@@ -87,10 +87,7 @@ async def _answer_in(request: Request) -> AnswerBody:
         body += chunk
         if len(body) > _MAX_BODY:
             raise ApiError(413, "request_too_large", f"The body is larger than the limit of {_MAX_BODY:,} bytes.")
-    try:
-        sent = loads(body)
-    except ValueError:
-        sent = None
+    sent = loads_or_none(body)
     if not isinstance(sent, dict):
         raise bad_request('The body must be a JSON object such as {"decision": "approve"}, with each key once.')
     try:

@@ -5,7 +5,7 @@ import re
 
 import httpx
 
-from callmend.jsontext import Json, JsonObject, loads
+from callmend.jsontext import Json, JsonObject, loads_or_none
 from callmend.upstream.keys import redacted
 from callmend.wire.errors import ApiError
 from callmend.wire.shape import member, string
@@ -18,11 +18,9 @@ _QUOTED = 500
 def refusal(response: httpx.Response, key: str | None) -> ApiError:
     """Keeps the provider's status and words. LiteLLM's exceptions change both."""
     body = without_keys(response.content, key)
-    try:
-        found = loads(body)
-    except ValueError:
-        found = None
-    found = found[0] if isinstance(found, list) and found else found
+    found = loads_or_none(body)
+    if isinstance(found, list) and found:
+        found = found[0]
     said: Json = member(found, "error") or found
     quoted = " ".join(body[:_QUOTED].decode(errors="replace").split())
     message = string(said) or string(member(said, "message")) or f"The upstream answered: {quoted!r}"

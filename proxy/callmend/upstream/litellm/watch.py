@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 import jiter
 
-from callmend.wire.errors import ApiError, bad_upstream, over_limit
+from callmend.wire.errors import ApiError, bad_upstream, reply_too_large
 from callmend.wire.stops import Stop, stop_of
 
 _CONNECT_SECONDS = 10
@@ -92,9 +92,9 @@ class ResponseWatch:
         size, tail = 0, b""
         try:
             async for chunk in chunks:
-                if (size := size + len(chunk)) > self._max_reply:
-                    why = f"is larger than the limit of {self._max_reply:,} bytes"
-                    self.failure = over_limit(why, "reply_too_large")
+                size += len(chunk)
+                if size > self._max_reply:
+                    self.failure = reply_too_large(self._max_reply)
                     raise self.failure
                 tail = tail[-_OVERLAP:] + chunk
                 self._reasons.update(reason.decode().lower() for reason in _REASON.findall(tail))
