@@ -5,18 +5,16 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
-from weakref import WeakKeyDictionary
 
 from callmend.core import tracing
 from callmend.core.conversation import Ask, AskRefused, Reply, ReplyConstraints
 from callmend.core.past import Moment
 from callmend.exchange.client import Downstream
-from callmend.jsontext import JsonObject, dumps, loads, loads_or_none
-from callmend.upstream import Incoming, Outgoing, Upstream, read_whole
-from callmend.upstream.keys import KEY_HEADERS
+from callmend.exchange.sending import Sender, described, without_keys
+from callmend.jsontext import JsonObject, loads_or_none
+from callmend.upstream import Incoming, Outgoing, Upstream
 from callmend.wire.codec import Codec, Draft
-from callmend.wire.errors import ApiError, Headers, bad_upstream, reply_too_large, reported
+from callmend.wire.errors import ApiError, Headers, bad_upstream, reply_too_large
 from callmend.wire.faults import Fault, model_fault
 from callmend.wire.past import past_of
 from callmend.wire.shape import an_object
@@ -25,11 +23,6 @@ from callmend.wire.sse import Decoder
 AnyCodec = Codec[Any, Any]
 
 _INLINE_BYTES = 256 * 1024
-_QUOTED = 200
-_MOST_MODELS = 1000
-
-# The models of each upstream that have refused to count the tokens of a stream.
-_uncounted: WeakKeyDictionary[Upstream, set[str]] = WeakKeyDictionary()
 
 
 class Exchange:
@@ -46,15 +39,19 @@ class Exchange:
         """`upstream_for` chooses the upstream where an ask names another model. `dashboard` gives its URL."""
         self.headers: Headers = ()  # of the upstream's latest answer
         self.latest: tuple[JsonObject, bytes] | None = None  # its latest plain body, parsed and as it came
-        self.waited = 0.0
+        self._waited_for_events = 0.0
         self._codec = codec
-        self._upstream = upstream
-        self._upstream_for = upstream_for
+        self._sender = Sender(codec.request, upstream, outgoing, max_reply, upstream_for)
         self._dashboard = dashboard
-        self._outgoing = outgoing
+        self._anthropic = outgoing.anthropic
         self._client = client
         self._max_reply = max_reply
         self._streamed: bool = codec.request.streamed
+
+    @property
+    def waited(self) -> float:
+        """Seconds spent waiting for the upstream."""
+        return self._sender.waited + self._waited_for_events
 
     @property
     def constraints(self) -> ReplyConstraints:
@@ -82,7 +79,7 @@ class Exchange:
         return self._codec.snapshot()
 
     async def resume(self, snapshot: str) -> Reply:
-        self._drop_idempotency_key()
+        self._sender.drop_idempotency_key()
         reply = self._codec.resume(snapshot)
         await self.flush()
         return reply
@@ -91,7 +88,7 @@ class Exchange:
         model = ask.model or self._codec.request.model
         attributes: tracing.Attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": "anthropic" if self._outgoing.anthropic else "openai",  # whose API is spoken
+            "gen_ai.provider.name": "anthropic" if self._anthropic else "openai",  # whose API is spoken
             "gen_ai.request.model": model,
         }
         with tracing.span(f"chat {model}", attributes, "client"):
@@ -112,7 +109,7 @@ class Exchange:
             if self._client.status:
                 await self.flush()
         try:
-            answer: Incoming | Fault = await self._open(draft)
+            answer: Incoming | Fault = await self._sender.open(draft)
         except ApiError as error:
             fault = self._fault_in(error)
             if fault is None and ask.is_optional:
@@ -144,67 +141,10 @@ class Exchange:
 
     async def _ask_aside(self, draft: Draft) -> Reply:
         try:
-            reply = await self._read(await self._open(draft), self._codec.aside(draft))
+            reply = await self._read(await self._sender.open(draft), self._codec.aside(draft))
         except ApiError as error:
             raise AskRefused(error.status, error.message) from None
         return replace(reply, calls=(), lost=False, shown=False)
-
-    async def _open(self, draft: Draft) -> Incoming:
-        """Sends the request. Raises ApiError unless the upstream has begun a reply."""
-        request = self._codec.request
-        model = draft.ask.model or request.model
-        upstream = self._upstream
-        if draft.ask.model and self._upstream_for:
-            upstream = self._upstream_for(model)
-        option = request.token_count_option()
-        if not option or model in _uncounted.get(upstream, ()):
-            return await self._send(upstream, draft, {})
-        try:
-            return await self._send(upstream, draft, option)
-        except ApiError as error:
-            if error.status not in (400, 422) or model_fault(error):
-                raise
-        # Not every server says what it objects to, so the request is tried as the client made it.
-        incoming = await self._send(upstream, draft, {})
-        models = _uncounted.setdefault(upstream, set())
-        if len(models) < _MOST_MODELS:
-            models.add(model)
-        return incoming
-
-    async def _send(self, upstream: Upstream, draft: Draft, option: JsonObject) -> Incoming:
-        body = self._codec.request.encode(draft.hidden, draft.changes | option)
-        outgoing = self._outgoing_to(upstream, draft.ask.model)
-        self._drop_idempotency_key()
-        started = time.monotonic()
-        try:
-            incoming = await upstream.send(outgoing, body)
-        finally:
-            self.waited += time.monotonic() - started
-        if incoming.status < 400:
-            return incoming
-        try:
-            raise _refusal(incoming, await self._body(incoming))
-        except ApiError as error:
-            raise _without_keys(error, incoming) from None
-        finally:
-            await incoming.close()
-
-    def _outgoing_to(self, upstream: Upstream, other_model: str) -> Outgoing:
-        outgoing = self._outgoing
-        if tracing.is_recording():
-            outgoing = replace(outgoing, headers={**outgoing.headers, **tracing.headers()})
-        if upstream is not self._upstream:  # the client's key is for the provider that the client chose
-            headers = {name: value for name, value in outgoing.headers.items() if name not in KEY_HEADERS}
-            outgoing = replace(outgoing, headers=headers)
-        if other_model and "/deployments/" in outgoing.prefix:  # Azure names the model in the path
-            outgoing = replace(outgoing, prefix=f"/openai/deployments/{quote(other_model, safe='')}")
-        return outgoing
-
-    def _drop_idempotency_key(self) -> None:
-        """The client's key names its own request. With it, a later ask would be refused, or get the first reply."""
-        if "idempotency-key" in self._outgoing.headers:
-            headers = {name: value for name, value in self._outgoing.headers.items() if name != "idempotency-key"}
-            self._outgoing = replace(self._outgoing, headers=headers)
 
     def _fault_in(self, error: ApiError) -> Fault | None:
         """The broken call that an error reports. Of several choices, the error does not say which one failed."""
@@ -230,25 +170,19 @@ class Exchange:
             if incoming.is_stream:
                 # In a task of its own, since every chunk wakes each coroutine from the top of its task down.
                 return await asyncio.create_task(self._read_events(incoming, codec))
-            body = await self._body(incoming)
+            body = await self._sender.read_body(incoming)
             if len(body) > _INLINE_BYTES:
-                return await asyncio.to_thread(self._read_body, incoming, body, codec)
-            return self._read_body(incoming, body, codec)
+                return await asyncio.to_thread(self._parse_body, incoming, body, codec)
+            return self._parse_body(incoming, body, codec)
         except ApiError as error:
-            raise _without_keys(error, incoming) from None
+            raise without_keys(error, incoming) from None
         finally:
             await incoming.close()
 
-    async def _body(self, incoming: Incoming) -> bytes:
-        started = time.monotonic()
-        body = await read_whole(incoming, self._max_reply)
-        self.waited += time.monotonic() - started
-        return body
-
-    def _read_body(self, incoming: Incoming, body: bytes, codec: AnyCodec) -> Reply:
+    def _parse_body(self, incoming: Incoming, body: bytes, codec: AnyCodec) -> Reply:
         value = loads_or_none(body)
         if value is None:
-            raise bad_upstream(f"answered with something other than JSON: {_described(incoming, body)}")
+            raise bad_upstream(f"answered with something other than JSON: {described(incoming, body)}")
         whole = an_object(value, "a reply")
         if codec is self._codec:
             self.latest = whole, body
@@ -281,38 +215,7 @@ class Exchange:
             else:
                 stream.feed(decoder.finish())
         finally:
-            self.waited += time.monotonic() - started - working
+            self._waited_for_events += time.monotonic() - started - working
         if size > _INLINE_BYTES:
             return await asyncio.to_thread(codec.read, stream.whole())
         return codec.read(stream.whole())
-
-
-def _refusal(incoming: Incoming, body: bytes) -> ApiError:
-    """Keeps the upstream's status and headers, Retry-After among them, and its words where they are JSON."""
-    found = loads_or_none(body)
-    if isinstance(found, list) and found:
-        found = found[0]  # Gemini puts its error in a list
-    if isinstance(found, dict):
-        error = reported(found.get("error") or found, incoming.status)
-        error.body = body
-    else:
-        message = f"The upstream answered {incoming.status} with {_described(incoming, body)}."
-        if incoming.status in (404, 405):
-            message += " Check the path of its base URL, which usually ends in /v1."
-        error = ApiError(incoming.status, "upstream_error", message)
-    error.headers = incoming.headers
-    return error
-
-
-def _without_keys(error: ApiError, incoming: Incoming) -> ApiError:
-    error.message = incoming.without_keys(error.message.encode(errors="replace")).decode()
-    error.native = loads(incoming.without_keys(dumps(error.native)))
-    return error
-
-
-def _described(incoming: Incoming, body: bytes) -> str:
-    if not body:
-        return "an empty body"
-    kind = dict(incoming.headers).get(b"content-type", b"no content type").decode(errors="replace")
-    start = " ".join(incoming.without_keys(body)[:_QUOTED].decode(errors="replace").split())
-    return f"{kind}, starting {start!r}"
