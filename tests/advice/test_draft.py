@@ -19,7 +19,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=3).map("".join)
 @given(name=TEXTS, description=TEXTS, argument=TEXTS.filter(lambda text: "\ud800" not in text), stray=TEXTS)
 def test_text_stays_text(tmp_path_factory, name, description, argument, stray):
     tool = Tool(name, {"type": "object", "properties": {argument: {}}}, description)
-    habits = Habits(tool, strays=Counter({stray: 3}), fates=Counter({(stray, argument): 3}))
+    habits = Habits(tool, strays=Counter({stray: 3}), corrections=Counter({(stray, argument): 3}))
     text, folder = draft(description, [habits]).text, tmp_path_factory.getbasetemp()
     assert all(line.isprintable() for line in text.split("\n"))
     policy, taken = load(folder, text), load(folder, re.sub(r"(?m)^( *)# ", r"\1", text))

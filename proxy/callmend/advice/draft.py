@@ -30,7 +30,9 @@ class PolicyDraft:
 
 def draft(source: str, tools: Iterable[Habits], server: JsonObject | None = None) -> PolicyDraft:
     """`server` is the entry under `mcp` for the server that runs the tools."""
-    policy, left_out, fixes = YamlOutline(), [], 0
+    policy = YamlOutline()
+    left_out = []
+    fixes = 0
     policy.set(("version",), 1)
     policy.at("version").notes.append("Read it, then try it: callmend check FILE, and callmend replay --policy FILE")
     policy.set(("default",), "deny", "for tools with no entry below")
@@ -55,7 +57,8 @@ def draft(source: str, tools: Iterable[Habits], server: JsonObject | None = None
     entries = policy.at("tools").members.values()
     held = sum(entry.at("action").value == "approve" for entry in entries)
     lines = [note(f"Drafted by callmend init from {source}."), note(_HOW), *policy.lines()]
-    lines += ["", *map(note, left_out)] if left_out else []
+    if left_out:
+        lines += ["", *map(note, left_out)]
     return PolicyDraft("\n".join(lines) + "\n", len(entries), held, fixes)
 
 
@@ -72,8 +75,9 @@ def _unusable(tool: Tool) -> str:
 
 
 def _describe(entry: YamlOutline, habits: Habits) -> None:
-    tool, required = habits.tool, schemas.required(habits.tool.schema)
-    arguments = ", ".join(name + "?" * (name not in required) for name in schemas.declared(tool.schema))
+    tool = habits.tool
+    required = schemas.required(tool.schema)
+    arguments = ", ".join(name if name in required else f"{name}?" for name in schemas.declared(tool.schema))
     entry.notes.append(f"{tool.name}({arguments})")
     if description := " ".join(tool.description.split()):
         entry.notes.append(description if len(description) <= 110 else f"{description[:109]}…")

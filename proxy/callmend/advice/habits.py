@@ -34,7 +34,7 @@ class Proposal(NamedTuple):
 
 @dataclass(slots=True)
 class Habits:
-    """One tool's."""
+    """What the record shows of one tool."""
 
     tool: Tool
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -44,19 +44,19 @@ class Habits:
     # Of the re-asks that were corrected: the undeclared keys and what became of each (a name, or None when it was
     # left out), and the texts that became lists, with their separator if they had one.
     strays: Counter[str] = field(default_factory=Counter)
-    fates: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    corrections: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     listed: Counter[str] = field(default_factory=Counter)
     splits: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def proposals(self) -> Iterator[Proposal]:
         aliases: dict[str, list[str]] = {}
-        for (stray, name), cases in self.fates.most_common():
+        for (stray, name), cases in self.corrections.most_common():
             usable = stray.strip() and stray.isprintable() and stray not in declared(self.tool.schema)
             if name is not None and usable and _is_habit(cases, self.strays[stray]):
                 aliases.setdefault(name, []).append(stray)
         for name, strays in aliases.items():
             each = (
-                f"{self.fates[s, name]} of {self.strays[s]} corrected re-asks turned `{s}` into `{name}`"
+                f"{self.corrections[s, name]} of {self.strays[s]} corrected re-asks turned `{s}` into `{name}`"
                 for s in strays
             )
             yield Proposal(("args", name, "aliases"), strays, "; ".join(each))
@@ -66,7 +66,7 @@ class Habits:
                 yield Proposal(("args", name, "split"), separator, evidence)
         # Dropping holds for every undeclared key, so each that was not simply left out speaks against it.
         others = [stray for stray in self.strays if not any(stray in strays for strays in aliases.values())]
-        dropped = Counter({stray: self.fates[stray, None] for stray in others if self.fates[stray, None]})
+        dropped = Counter({stray: self.corrections[stray, None] for stray in others if self.corrections[stray, None]})
         if _is_habit(dropped.total(), total := sum(self.strays[stray] for stray in others)):
             keys = ", ".join(f"`{stray}`" for stray, _ in dropped.most_common(5))
             evidence = f"{dropped.total()} of {total} undeclared arguments were just left out when re-asked ({keys})"
@@ -115,7 +115,8 @@ class Study:
 
 
 def _failure(entry: AuditEntry) -> _Failure | None:
-    written, codes = _written(entry), {problem.path: problem.code for problem in entry.problems}
+    written = _written(entry)
+    codes = {problem.path: problem.code for problem in entry.problems}
     if len(written) > _MAX_ARGUMENTS:
         return None
     wrong = {key: value for key, value in written.items() if key in codes and value != MASK}
@@ -139,9 +140,9 @@ def _learn(habits: Habits, failure: _Failure, entry: AuditEntry) -> None:
         heirs = [key for key in new if new[key] == mark]
         _count(habits.strays, stray)
         if len(heirs) == 1 == list(failure.strays.values()).count(mark):
-            _count(habits.fates, (stray, heirs[0]))
+            _count(habits.corrections, (stray, heirs[0]))
         elif not heirs and not unexplained and rest_kept:
-            _count(habits.fates, (stray, None))
+            _count(habits.corrections, (stray, None))
     for key, text in failure.texts.items():
         if isinstance(items := arguments.get(key), list):
             _count(habits.listed, key)

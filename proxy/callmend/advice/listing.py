@@ -16,8 +16,10 @@ from callmend.policy.loading.load import server_settings
 def server_entry(address: str, env: Sequence[str], headers: Sequence[str]) -> JsonObject:
     """A command or a URL as an entry under `mcp`. Raises ValueError, which quotes nothing that may be a secret."""
     entry: JsonObject = {"url": address} if "://" in address.partition(" ")[0] else {"command": shlex.split(address)}
-    entry |= {"env": list(env)} if env else {}
-    entry |= {"headers_env": dict(header.partition("=")[::2] for header in headers)} if headers else {}
+    if env:
+        entry["env"] = list(env)
+    if headers:
+        entry["headers_env"] = dict(header.partition("=")[::2] for header in headers)
     try:
         ServerEntry.model_validate(entry)
     except ValidationError as error:
@@ -33,8 +35,10 @@ def served_tools(entry: JsonObject, folder: Path) -> list[Tool]:
         cause: BaseException = error.__cause__ or error
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
-        place = f" (a command runs beside the policy file, in {folder.resolve()})" * ("command" in entry)
-        raise ValueError(f"it did not list its tools: {str(cause) or type(cause).__name__}{place}") from None
+        message = f"it did not list its tools: {str(cause) or type(cause).__name__}"
+        if "command" in entry:
+            message += f" (a command runs beside the policy file, in {folder.resolve()})"
+        raise ValueError(message) from None
 
 
 async def _list(settings: McpServer) -> list[Tool]:

@@ -31,7 +31,8 @@ class YamlOutline:
 
     def propose(self, place: tuple[str, ...], value: Json, why: str = "") -> None:
         setting = self.at(*place)
-        setting.value, setting.why = value, why
+        setting.value = value
+        setting.why = why
 
     def lines(self, depth: int = 0, commented: int | None = None) -> Iterator[str]:
         """`commented` is the depth at which an enclosing mapping was commented out."""

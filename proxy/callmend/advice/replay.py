@@ -32,12 +32,8 @@ DOUBTS = {
 }
 
 _NEEDED = frozenset(("raw", "raw_name", "schema", "tool", "attributes", "caller", "user", "model"))
-_OF_THE_REPLY = (
-    "unfounded",
-    "tool_choice",
-    "parallel_calls",
-    "mixed_batch",
-)  # problems that no verdict on one call takes away
+# Problems of a whole reply, which no verdict on one call takes away.
+_OF_THE_REPLY = ("unfounded", "tool_choice", "parallel_calls", "mixed_batch")
 _CACHED_TOOLS = 512
 
 
@@ -73,7 +69,8 @@ class VerdictChange:
         return self.verdict.shadow.partition(" ")[2] or self.verdict.rule
 
     def as_json(self) -> JsonObject:
-        entry, after = self.entry, {"rule": self.rule, "message": cause(self.verdict), "unchecked": self.unchecked}
+        entry = self.entry
+        after = {"rule": self.rule, "message": cause(self.verdict), "unchecked": self.unchecked}
         return {
             **{name: getattr(entry, name) for name in ("id", "at", "request", "caller", "user", "model", "tool")},
             "raw": self.verdict.call.arguments,
@@ -145,14 +142,16 @@ class Replay:
             verdict.action = "allow"  # the model had insisted on the key
         rulebook.rule_on(verdict, entry.position, caller, entry.model, in_place, evidence)
         if verdict.action != "deny" and entry.problems and entry.problems[0].code in _OF_THE_REPLY:
-            verdict.action, verdict.problems = "reask", entry.problems[:1]
+            verdict.action = "reask"
+            verdict.problems = entry.problems[:1]
         return verdict
 
     def _bind(self, tool: tuple[str, bytes, Json, bool] | None) -> Rulebook:
         if tool is None:
             return Rulebook(self._policy, [])
         name, schema, kind, strict = tool
-        offered, policy = Tool(name, json.loads(schema), kind=kind, strict=strict), self._policy
+        offered = Tool(name, json.loads(schema), kind=kind, strict=strict)
+        policy = self._policy
         if self._is_served(name):  # the recorded schema stands in for the server's
             policy = replace(policy, own={**policy.own, name: offered})
         return Rulebook(policy, [offered])
@@ -161,7 +160,8 @@ class Replay:
         return name in self._policy.executions and self._policy.executions[name].mcp is not None
 
     def _undescribed(self, entry: AuditEntry) -> bool:
-        policy, name = self._policy, entry.tool
+        policy = self._policy
+        name = entry.tool
         unrecorded = entry.schema is None and (entry.offered or name in policy.offered)
         return unrecorded and self._is_served(name) and not policy.registered_schemas(name, policy.matching(name))
 
@@ -169,7 +169,9 @@ class Replay:
         """The entry, with stand-ins for its `check` functions that only note that they were reached."""
         entry = clause.entry
         args = {n: a.model_copy(update={"check": self._skip_argument}) for n, a in entry.args.items() if a.check}
-        changes = {"args": entry.args | args} | ({"check": self._skip_tool} if entry.check else {})
+        changes: dict[str, object] = {"args": entry.args | args}
+        if entry.check:
+            changes["check"] = self._skip_tool
         return replace(clause, entry=entry.model_copy(update=changes))
 
     def _skip_argument(self, value: Json) -> Json:

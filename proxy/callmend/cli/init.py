@@ -47,8 +47,10 @@ def init(
         fail(f"{output} exists, and is left as it is. Name another file, or - to print the draft.")
     if mcp is not None:
         drafted = _from_server(mcp, env or [], header or [], output.parent)
+    elif tools:
+        drafted = _from_file(tools)
     else:
-        drafted = _from_file(tools) if tools else _from_record(store, moment(since) if since else 0.0)
+        drafted = _from_record(store, moment(since) if since else 0.0)
     if printing:
         typer.echo(drafted.text.encode(), nl=False)
         return

@@ -10,7 +10,9 @@ _BATCH = 500
 
 
 def count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
+    if number == 1:
+        return f"1 {one}"
+    return f"{number:,} {many or one + 's'}"
 
 
 async def walk(store: "Store", where: "Filter", take: Callable[["Record"], None], label: str, bar: bool = True) -> None:
@@ -30,7 +32,8 @@ async def walk(store: "Store", where: "Filter", take: Callable[["Record"], None]
     with Progress(
         *columns, console=Console(stderr=True), redirect_stdout=False, disable=not (bar and total)
     ) as progress:
-        task, batch = progress.add_task(label, total=total), []
+        task = progress.add_task(label, total=total)
+        batch = []
         async for record in store.stream(where):
             batch.append(record)
             if len(batch) == _BATCH:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -52,13 +52,13 @@ def replay(
         fail(error)
     trial = Replay(loaded, run_checks)
     latest: deque[VerdictChange] = deque(maxlen=limit)
-    show: Callable[[VerdictChange], None] = (
-        (lambda c: typer.echo(printable_json(c.as_json()))) if as_json else latest.append
-    )
 
     def take(record: "Record") -> None:
-        if change := trial.take(record):
-            show(change)
+        change = trial.take(record)
+        if change and as_json:
+            typer.echo(printable_json(change.as_json()))
+        elif change:
+            latest.append(change)
 
     async def run(opened: "Store") -> None:
         await walk(opened, where, take, "Replaying", bar=not (as_json and sys.stdout.isatty()))
@@ -66,16 +66,22 @@ def replay(
             typer.echo(await nothing_found(opened, "No call matches."), err=True)
 
     visit(store, run)
-    for change in latest:
-        typer.echo(_line(change))
-    if latest:
-        typer.echo()
-    for line in _summary(trial) if trial.calls else ():
+    if not trial.calls:
+        return
+    _list(latest)
+    for line in _summary(trial):
         typer.echo(line, err=as_json)
     if not as_json and (more := trial.changes.total() - len(latest)):
         typer.echo(f"{count(more, 'older change')} not listed: raise --limit, or use --json.")
-    if trial.calls and any(clause.entry.limit for clause in loaded.clauses):
+    if any(clause.entry.limit for clause in loaded.clauses):
         typer.echo("The policy's limits were not counted.", err=as_json)
+
+
+def _list(changes: "deque[VerdictChange]") -> None:
+    for change in changes:
+        typer.echo(_line(change))
+    if changes:
+        typer.echo()
 
 
 def _line(change: "VerdictChange") -> str:
@@ -89,7 +95,7 @@ def _line(change: "VerdictChange") -> str:
         f"{change.before} -> {typer.style(str(change.after), bold=True)}",
         f"{typer.style(printable(verdict.name, 64), bold=True)} {printable(verdict.call.arguments, 100)}",
         printable(": ".join(filter(None, (change.rule, cause(verdict)))), 200),
-        "unless its check denies it" * change.unchecked,
+        "unless its check denies it" if change.unchecked else "",
         typer.style(f"({source(change.entry)})", dim=True),
     )
     return "  ".join(filter(None, parts))
@@ -99,7 +105,8 @@ def _summary(trial: "Replay") -> Iterator[str]:
     from callmend.advice.replay import DOUBTS
     from callmend.observe.terminal import printable
 
-    changed, doubtful = trial.changes.total(), trial.doubts.total()
+    changed = trial.changes.total()
+    doubtful = trial.doubts.total()
     unjudged = f", {doubtful:,} cannot be judged" if doubtful else ""
     same = trial.calls - changed - doubtful
     yield f"{count(trial.calls, 'call')}: {changed:,} would change, {same:,} would not{unjudged}."

@@ -7,6 +7,7 @@ import typer
 
 from callmend.cli import filters
 from callmend.cli.options import StoreOption
+from callmend.cli.progress import count
 from callmend.cli.record import COLOURS, clock, nothing_found, visit
 
 if TYPE_CHECKING:
@@ -55,10 +56,10 @@ def show_totals(totals: "Totals", top: int) -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)
     calls = sum(totals.outcomes.values())
-    console.print(f"{calls:,} tool call{'' if calls == 1 else 's'} since {clock(totals.since)}\n", style="bold")
-    for outcome, count in totals.outcomes.items():
-        bar = "#" * round(40 * count / calls)
-        console.print(f"{outcome:8} {count:11,} {count / calls:7.1%}  {bar}".rstrip(), style=COLOURS[outcome])
+    console.print(f"{count(calls, 'tool call')} since {clock(totals.since)}\n", style="bold")
+    for outcome, number in totals.outcomes.items():
+        bar = "#" * round(40 * number / calls)
+        console.print(f"{outcome:8} {number:11,} {number / calls:7.1%}  {bar}".rstrip(), style=COLOURS[outcome])
     passed = totals.outcomes["valid"] + totals.outcomes["repaired"]
     if last_tries := calls - totals.retried:
         console.print(f"\nPassed in the end: {passed:,} of {last_tries:,} ({passed / last_tries:.1%})")
@@ -82,7 +83,7 @@ def _tables(totals: "Totals") -> Iterator[tuple[tuple[str, ...], list[Row]]]:
         "Shadow verdict": totals.shadow,
     }
     for heading, table in causes.items():
-        rows = [(cause, tool, count) for tool, row in table.items() for cause, count in row.items()]
+        rows = [(cause, tool, number) for tool, row in table.items() for cause, number in row.items()]
         yield (heading, "tool", "calls"), sorted(rows, key=lambda row: row[2], reverse=True)
     rows = []
     for model, results in totals.reasks.items():

@@ -74,7 +74,7 @@ class Ask:
 
     @property
     def is_optional(self) -> bool:
-        """Any ask is that departs from the client's request in a way that a server may not take."""
+        """True also for an ask that departs from the client's request in a way that a server may not take."""
         other_history = self.afresh or self.note or self.question
         other_parameters = self.model or self.schema or self.max_tokens or not self.tools
         return bool(self.optional or other_history or other_parameters)

@@ -54,9 +54,7 @@ class Progress:
     reasks: int = 0
     correction: Correction | None = None  # that the reply in hand answers
     fell_back: bool = False
-    undeclared: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # each tool and key that was sent back as undeclared
+    undeclared: list[tuple[str, str]] = field(default_factory=list)  # each tool and key that was sent back as such
     steps: int = 0
     report: Report = field(default_factory=Report)
     reads: list[str] = field(default_factory=list)  # the ids of the executed calls that only read

@@ -14,7 +14,7 @@ class Awaited:
     approval: str  # the id of the approval that it waits for, if any
     tool: str
     call_id: str
-    expires: float  # when that approval does
+    expires: float  # when that approval expires
     call: str = ""  # a digest, by which the same call is known if the model makes it again
     write: str = ""  # the key of its execution record, if callmend runs it
     held: bool = False  # the approval is that of another call of its reply
@@ -31,11 +31,11 @@ class Remembered:
     """The native items that really stood where the client has one reply."""
 
     items: list[JsonObject]  # empty for an exchange that is too old to fit under the cap
-    note: str = ""  # was added to the message before them
+    note: str = ""  # callmend's words, which were added to the message before the items
     reads: list[str] = field(default_factory=list)  # ids of the calls whose results may be shortened
     awaited: list[Awaited] = field(default_factory=list)
     told: list[str] = field(default_factory=list)  # the names of the awaited calls whose end the model has learnt
-    shortened: bool = False  # those results have been
+    shortened: bool = False  # the results of `reads` have been shortened
 
     def followed_by(self, later: "Remembered") -> "Remembered":
         return Remembered(

@@ -32,9 +32,8 @@ class Recall:
         self._services = services
         self._context = context
         self._continued: Remembered | None = None  # the memory of an unfinished reply that the model is to go on with
-        self._shares_its_place = (
-            False  # another turn began there, and this one's reply must not be taken for that one's
-        )
+        # Another turn began at the same place in the conversation, and the two replies must be told apart.
+        self._shares_its_place = False
 
     @cached_property
     def landmarks(self) -> Landmarks:

@@ -62,12 +62,15 @@ class Metrics:
             registry=self._registry,
         )
         self._series: dict[tuple[str, ...], Counter] = {}  # `labels()` costs several times a look-up here
-        self._tools, self._models, self._pairs = _Places(MAX_TOOLS), _Places(MAX_MODELS), _Places(MAX_PAIRS)
+        self._tools = _Places(MAX_TOOLS)
+        self._models = _Places(MAX_MODELS)
+        self._pairs = _Places(MAX_PAIRS)
         for result in ("ok", "error"):  # so that an alert sees the first one as a rise
             self._count("policy_reloads", result, amount=0)
 
     def call(self, entry: AuditEntry) -> None:
-        tool, model = self._tool(entry), _label(entry.model, self._models)
+        tool = self._tool(entry)
+        model = _label(entry.model, self._models)
         self._count("tool_calls", tool, model if self._pairs.admit((tool, model)) else OTHER, entry.outcome)
         for repair in entry.repairs:
             self._count("repairs", tool, repair.rule)

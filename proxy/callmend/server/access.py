@@ -38,7 +38,8 @@ class Access:
 
     def refuse_web_pages(self, headers: Mapping[str, str], own_pages: bool) -> None:
         """A page can make a browser call localhost, directly or by pointing a name of its own at it."""
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        host = headers.get("host", "").lower()
+        origin = headers.get("origin")
         if own_pages and self._is_public(host, origin):
             return
         if not (self._any_host or self._is_own(host)):
@@ -69,10 +70,11 @@ class Access:
 
     def forwarded(self, headers: Mapping[str, str]) -> dict[str, str]:
         kept = {k: v for k, v in headers.items() if k not in _NOT_FORWARDED and not k.startswith(_OWN_HEADERS)}
-        for name in KEY_HEADERS if self._callers else ():
-            # Beside a header of callmend's own, it is the provider's token, unless it is a caller's key as well.
-            if name in kept and (_CALLER_KEY not in headers or _hashed(_key(kept[name])) in self._callers):
-                del kept[name]
+        if self._callers:
+            for name in KEY_HEADERS:
+                # Beside a header of callmend's own, it is the provider's token, unless it is a caller's key as well.
+                if name in kept and (_CALLER_KEY not in headers or _hashed(_key(kept[name])) in self._callers):
+                    del kept[name]
         kept["via"] = f"{kept['via']}, {self._via}" if "via" in kept else self._via
         return kept
 

@@ -25,9 +25,11 @@ class Client:
         self.own_headers: dict[str, str] = {}
         self.headers: dict[str, str] = {}
         for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode(errors="backslashreplace")
+            name = raw_name.decode("latin-1")
+            value = raw_value.decode(errors="backslashreplace")
             self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
-        self._receive, self._send = receive, send
+        self._receive = receive
+        self._send = send
         self._wrote = False
         self._watcher: asyncio.Task[None] | None = None
 
@@ -44,10 +46,12 @@ class Client:
         """Unpacked, if it came compressed."""
         if int(self.headers.get("content-length", 0)) > limit:
             raise _too_large(limit)
-        chunks, size = [], 0
+        chunks = []
+        size = 0
         async for chunk in self.chunks():
             chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
+            size += len(chunk)
+            if size > limit:
                 raise _too_large(limit)
         body = b"".join(chunks)
         encoding = self.headers.get("content-encoding", "identity").strip().lower()

@@ -44,7 +44,9 @@ async def running(options: Options, config: Config, loaded: Loaded) -> AsyncIter
         retention = Retention(config.audit.keep, config.audit.entries, config.audit.size)
         store = await open_store(options.store, retention)
         stack.push_async_callback(store.close)
-        recorder, executor, upstreams = Recorder(store), Executor(), Upstreams(config)
+        recorder = Recorder(store)
+        executor = Executor()
+        upstreams = Upstreams(config)
         for close in (recorder.close, executor.close, upstreams.close):
             stack.push_async_callback(close)
         policies = Reloader(options, config, loaded, executor, recorder.metrics)

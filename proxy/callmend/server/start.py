@@ -74,12 +74,16 @@ def _allow_many_connections() -> None:
 def _greeting(options: Options, config: Config, token: str | None) -> list[str]:
     address = options.address
     urls = [URL(upstream.url).with_query(None) for upstream in config.upstreams if upstream.url]
-    names = [*map(str, urls), *["LiteLLM"] * any(upstream.litellm for upstream in config.upstreams)]
+    names = [str(url) for url in urls]
+    if any(upstream.litellm for upstream in config.upstreams):
+        names.append("LiteLLM")
+    policy = str(options.policy or "none: every offered tool is checked, repaired and allowed")
+    if options.shadow:
+        policy += " (shadow)"
     lines = [
         f"callmend is listening on {address}",
         f"  Upstream   {', '.join(names or (OPENAI, ANTHROPIC))}",
-        f"  Policy     {options.policy or 'none: every offered tool is checked, repaired and allowed'}"
-        + " (shadow)" * options.shadow,
+        f"  Policy     {policy}",
         f"  Dashboard  {_dashboard(address, token)}",
         f"  Clients    export OPENAI_BASE_URL={address}/v1 ANTHROPIC_BASE_URL={address}",
     ]

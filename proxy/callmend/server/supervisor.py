@@ -28,9 +28,12 @@ class _Workers:
     """Each gets `config` as it was read at the start, whatever has become of its file."""
 
     def __init__(self, options: Options, config: Config, listener: socket.socket, count: int) -> None:
-        self._options, self._config, self._listener = options, config, listener
+        self._options = options
+        self._config = config
+        self._listener = listener
         self._processes = [self._start() for _ in range(count)]
-        self._next_try, self._told = 0.0, ""
+        self._next_try = 0.0
+        self._told = ""
 
     def replace_dead(self) -> None:
         """While the policy's files are bad, only the living hold the last good one. Raises when none is left."""
@@ -47,7 +50,8 @@ class _Workers:
             self._told = str(error)
         else:
             log.error("A worker has died, and is being replaced.")
-            self._processes, self._told = living + [self._start() for _ in self._processes[len(living) :]], ""
+            self._processes = living + [self._start() for _ in self._processes[len(living) :]]
+            self._told = ""
         self._next_try = time.monotonic() + _RESTART_SECONDS
 
     def stop(self) -> None:

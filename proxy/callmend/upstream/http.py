@@ -22,7 +22,8 @@ _STALE_CONNECTIONS = 3  # how many of them one request tries
 _STALE_SECONDS = 2.0  # a connection that fails later than this was not closed while idle
 _DRAIN_SECONDS = 0.05
 _GROUP_SECONDS = 0.012  # the most that an event of a very fast stream waits for those that follow it
-_QUICK_SECONDS, _QUICK_READS = 0.004, 5  # so many reads in a row, each that soon, show such a stream
+_QUICK_SECONDS = 0.004  # a read that returns sooner is quick
+_QUICK_READS = 5  # so many quick reads in a row show a very fast stream
 _FEW_EVENTS = 16 * 1024  # bytes; a longer read is a group already
 _KEY_NAME = re.compile("key|token|secret|sig|code", re.IGNORECASE)  # of a query parameter
 _NOT_PASSED_ON = frozenset(
@@ -60,7 +61,10 @@ class HttpUpstream:
     async def send(self, request: Outgoing, body: bytes | AsyncIterable[bytes] | None) -> "HttpIncoming":
         base = self._azure_base + request.prefix if request.prefix else self._base
         query = "&".join(filter(None, (self._query, request.query)))
-        url = URL(f"{base}/{request.route}{'?' * bool(query)}{query}", encoded=True)
+        address = f"{base}/{request.route}"
+        if query:
+            address += f"?{query}"
+        url = URL(address, encoded=True)
         try:
             response = await self._request(request.method, url, self._headers(request), body)
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -143,7 +147,8 @@ class HttpIncoming:
         return self._upstream.keys(self._response.request_info.headers)
 
     async def _refusal(self) -> AsyncIterator[bytes]:
-        held, longest = b"", max(map(len, self._keys()), default=0)
+        held = b""
+        longest = max(map(len, self._keys()), default=0)
         async for chunk in self._chunks():
             held = self.without_keys(held + chunk)
             cut = max(0, len(held) - longest)

@@ -44,7 +44,7 @@ class Attempt:
     parts: list[JsonObject | None]  # the same as it is to be passed on; None where nothing is left of a part
     calls: list[Call]
     found: list[Call] = field(default_factory=list)  # in the text
-    doubtful: bool = False  # those may only be shown
+    doubtful: bool = False  # the calls in `found` may be examples, and not meant to run
     stop: Stop = "finished"
     resumable: bool = False  # it was cut off cleanly, and the client can have it continued
     hosted: bool = False  # the provider did something of its own in it, such as running a tool
@@ -53,7 +53,7 @@ class Attempt:
     # What became of it:
     model: str = ""  # the model that was asked, if it is not the request's
     held: bool = False  # its text is shown only if the turn ends on it
-    kept_as_text: bool = False  # the calls in its text were only shown
+    kept_as_text: bool = False  # the calls in its text were examples, and stay there
     rewritten: bool = False  # its text was replaced
     announced: str = ""  # callmend's own text, which a stream's client got after this reply's
     settled: bool = False  # it has been set aside or concluded
@@ -222,7 +222,7 @@ class Codec(ABC, Generic[R, S]):
             "attempts": [(attempt.whole, attempt.fault) for attempt in self.attempts],
             "hidden": self.hidden,
             "released": self._released,
-            # Release 0.1.0 wrote none of these:
+            # A snapshot of format 1 has none of these:
             "kept": self._kept,
             "questions": self.spent.of_questions,
             "treated": [(attempt.model, attempt.held, attempt.kept_as_text) for attempt in self.attempts],

@@ -38,8 +38,11 @@ class ApiError(Exception):
         return {"message": self.message, "type": kind, "param": None, "code": self.code, **self.native}
 
     def render(self, anthropic: bool) -> JsonObject:
-        body: JsonObject = {"type": "error", "error": self.detail()} if anthropic else {"error": self.detail()}
-        return body | {"callmend": self.report} if self.report else body
+        body: JsonObject = {"type": "error"} if anthropic else {}
+        body["error"] = self.detail()
+        if self.report:
+            body["callmend"] = self.report
+        return body
 
 
 def bad_request(message: str) -> ApiError:

@@ -17,7 +17,9 @@ _NAME = re.compile(r"(?!.*(?://|\.\.|arn:(?![\w-]+:[\w-]+:[\w-]*:)))\w[\w.:@+/-]
 
 class Providers:
     def __init__(self, patterns: Sequence[str], url: str | None, key: str | None) -> None:
-        self._patterns, self._url, self._key = patterns, url, key
+        self._patterns = patterns
+        self._url = url
+        self._key = key
 
     def target(self, model: str, clients_key: str | None) -> JsonObject:
         """LiteLLM's arguments for reaching `model`. Raises ApiError."""

@@ -21,7 +21,8 @@ _REASONS = {
 
 class Replies:
     def __init__(self, route: str, watch: ResponseWatch) -> None:
-        self._route, self._watch = route, watch
+        self._route = route
+        self._watch = watch
         self._decoder = Decoder()
         self._id = invented_id("resp")  # LiteLLM's is made from the provider's, and some providers repeat theirs
 

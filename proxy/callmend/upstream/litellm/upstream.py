@@ -40,7 +40,8 @@ class LiteLlmUpstream:
     def __init__(self, models: Sequence[str], url: str | None, key: str | None, silence: float, max_reply: int) -> None:
         overrides.apply()
         self._providers = Providers(models, url, key)
-        self._silence, self._max_reply = silence, max_reply
+        self._silence = silence
+        self._max_reply = max_reply
 
     def remembers(self, model: str) -> bool:
         return False
@@ -74,9 +75,12 @@ class LiteLlmUpstream:
 
 class LiteLlmIncoming:
     def __init__(self, request: Outgoing, watch: ResponseWatch, key: str | None) -> None:
-        self.status, self.is_stream = 200, False
+        self.status = 200
+        self.is_stream = False
         self.headers: Headers = ()
-        self._request, self._watch, self._key = request, watch, key
+        self._request = request
+        self._watch = watch
+        self._key = key
         self._replies = Replies(request.route, watch)
         self._ready: list[bytes] = []
         self._events: AsyncIterator[Any] | None = None
@@ -86,7 +90,8 @@ class LiteLlmIncoming:
         try:
             reply = await _CALLS[self._request.route](**arguments)
             if isinstance(reply, AsyncIterable):
-                self._events, self.is_stream = aiter(reply), True
+                self._events = aiter(reply)
+                self.is_stream = True
                 # For some providers it sends the request only when the stream is read, and a refusal needs its status.
                 while watch.response is None and not watch.failure and len(self._ready) < _EVENTS_AHEAD:
                     self._ready.append(self._replies.events(await anext(self._events)))
@@ -125,7 +130,9 @@ class LiteLlmIncoming:
         await self._watch.close()
 
     def _refuse(self, error: ApiError) -> None:
-        self.status, self.is_stream, self._events = error.status, False, None
+        self.status = error.status
+        self.is_stream = False
+        self._events = None
         self._ready = [dumps(error.render(self._request.anthropic))]
 
     def _explained(self, error: Exception) -> ApiError:

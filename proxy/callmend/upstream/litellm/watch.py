@@ -26,7 +26,8 @@ class ResponseWatch:
         self.response: httpx.Response | None = None  # to the latest POST
         self.failure: ApiError | None = None
         self._timeout = httpx.Timeout(silence, connect=_CONNECT_SECONDS)
-        self._max_reply, self._headers = max_reply, headers
+        self._max_reply = max_reply
+        self._headers = headers
         self._reasons: set[str] = set()
 
     @property
@@ -66,7 +67,8 @@ class ResponseWatch:
             response = await _send(client, request, **options)
         except httpx.TransportError as error:
             raise self._failed(error, request) from None
-        self.response, self._reasons = response, set()
+        self.response = response
+        self._reasons = set()
         if 300 <= response.status_code < 400:
             why = f"answered with a redirect ({response.status_code}), which is never followed"
             self.failure = bad_upstream(f"{_origin(request)} {why}")
@@ -89,7 +91,8 @@ class ResponseWatch:
                 raise self.failure from None
 
     async def _read(self, chunks: AsyncIterator[bytes], response: httpx.Response) -> AsyncIterator[bytes]:
-        size, tail = 0, b""
+        size = 0
+        tail = b""
         try:
             async for chunk in chunks:
                 size += len(chunk)

@@ -89,7 +89,11 @@ class MessagesCodec(PartCodec[MessagesRequest, MessagesStream]):
     def cleaned(self, native: JsonObject, clean: Callable[[str, bool], str], last: bool) -> JsonObject | None:
         text = string(native.get("text"))
         shown = text and clean(text, last)
-        return native if shown == text else native | {"text": shown} if shown else None
+        if shown == text:
+            return native
+        if not shown:
+            return None
+        return native | {"text": shown}
 
     def call_part(self, answer: Answer) -> JsonObject:
         call = answer.call

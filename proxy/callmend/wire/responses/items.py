@@ -78,7 +78,11 @@ def call_of(item: JsonObject) -> Call:
     given: Json = item.get(field)
     if kind == "computer_call":
         single = [item["action"]] if item.get("action") else []
-        given = {"actions": single + given if isinstance(given, list) else single if given is None else given}
+        if given is None:
+            given = single
+        elif isinstance(given, list):
+            given = single + given
+        given = {"actions": given}
     return Call(name, argument_text(given), call_id, native=item)
 
 

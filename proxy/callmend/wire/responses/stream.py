@@ -262,10 +262,15 @@ def _as_shown(item: JsonObject, part: StreamedPart) -> JsonObject:
 def _events(item: JsonObject) -> Iterator[JsonObject]:
     kind = item["type"]
     at = {"item_id": item.get("id") or item.get("call_id")}
-    opened = item | ({"status": "in_progress"} if "status" in item else {})
+    opened = dict(item)
+    if "status" in item:
+        opened["status"] = "in_progress"
     field = NAMED.get(kind)
-    emptied: JsonObject = {field: ""} if field else {"content": []} if kind == "message" else {}
-    yield {"type": "response.output_item.added", "item": opened | emptied}
+    if field:
+        opened[field] = ""
+    elif kind == "message":
+        opened["content"] = []
+    yield {"type": "response.output_item.added", "item": opened}
     if field:
         yield {"type": f"response.{_ARGUMENT_EVENTS[kind]}.delta", **at, "delta": item[field]}
         yield {"type": f"response.{_ARGUMENT_EVENTS[kind]}.done", **at, "name": item["name"], field: item[field]}
