@@ -4,7 +4,7 @@ import re
 
 from callmend.core.batch import Batch
 from callmend.core.calls import Verdict
-from callmend.jsontext import dumps
+from callmend.jsontext import as_text
 from callmend.policy.secrets import masked
 
 _MAX_CALLS = 5
@@ -22,7 +22,7 @@ def of_wait(batch: Batch) -> str:
 
 def _line(verdict: Verdict) -> str:
     arguments = verdict.arguments or {}
-    values = [value if isinstance(value, str) else dumps(value).decode() for value in arguments.values()]
+    values = [as_text(value) for value in arguments.values()]
     call = _inert(f"{verdict.name}({', '.join(values)}", _MAX_ARGUMENTS).replace("`", "'")
     return f"[callmend] `{call})` waits for approval. {_inert(verdict.message, _MAX_MESSAGE)}"
 

@@ -160,13 +160,17 @@ class Escalation:
 
     def after_text(self, reply: Reply) -> Correction | None:
         """The same, for a reply without a call."""
-        if reply.excused and not (reply.cut_off and self.answers_failure):
+        if self._is_excused(reply):
             return None
         if self._correction and self.answers_failure:
             return self._continued(replace(self._correction, said=self._first_words(reply)), None)
         if self._conversation.constraints.forced:
             return self._continued(self._correction or Correction(), "reminder")
         return None
+
+    def _is_excused(self, reply: Reply) -> bool:
+        """Whether the reply may end the turn without a call. An answer to a failure that was cut off may not."""
+        return reply.excused and not (reply.cut_off and self.answers_failure)
 
     def after_refusal(self, correction: Correction) -> Correction | None:
         """The same, where the server would not take the latest form. That form has cost no attempt."""
@@ -193,7 +197,7 @@ class Escalation:
         return replace(correction, forms=[*correction.forms, form])
 
     def _may_press(self, correction: Correction | None) -> bool:
-        if correction is None or any(failed.tool == OUTPUT for failed in correction.failed):
+        if correction is None or _is_of_output(correction):
             return False
         if wording.CUT_OFF in correction.problems:
             return False  # a note quotes the call, and the guard would take a copy of its cut values for given ones
@@ -230,8 +234,7 @@ class Escalation:
             schema = patch_schema(self.rulebook.toolbox.tools[failed.tool], keys)
             return Ask(note=wording.patch(failed, keys), schema=schema, hold_text=True)
         if form == "reminder":
-            is_output = any(failed.tool == OUTPUT for failed in correction.failed)
-            reminder = wording.invalid_output(correction.problems) if is_output else wording.MUST_CALL
+            reminder = wording.invalid_output(correction.problems) if _is_of_output(correction) else wording.MUST_CALL
             return Ask(reminder=reminder, hold_text=True)
         return Ask(answers, hold_text=True)
 
@@ -239,7 +242,7 @@ class Escalation:
 
     def said(self, reply: Reply) -> str | None:
         """The text for a turn that ends on `reply`. None where the model has given none that could stand."""
-        if reply.excused and not (reply.cut_off and self.answers_failure):
+        if self._is_excused(reply):
             return reply.text
         if self._conversation.constraints.forced:
             return None
@@ -254,13 +257,17 @@ class Escalation:
         earlier = self._correction.said if self._correction else ""
         if earlier or self.form == "patch" or reply.cut_off or prose.has_json(reply.text):
             return earlier
-        return reply.text.strip() and reply.text
+        return reply.text if reply.text.strip() else ""
 
     @property
     def own_question(self) -> str:
         """What the model asked the user before it was pressed."""
         said = self._correction.said if self._correction else ""
         return said if "?" in said or "\uff1f" in said else ""
+
+
+def _is_of_output(correction: Correction) -> bool:
+    return any(failed.tool == OUTPUT for failed in correction.failed)
 
 
 def _failed_calls(verdicts: Sequence[Verdict]) -> list[FailedCall]:

@@ -203,7 +203,7 @@ def _keys_and_values(value: Json) -> list[str]:
         return [*value, *_keys_and_values(list(value.values()))]
     if isinstance(value, list):
         return [text for item in value for text in _keys_and_values(item)]
-    return [value if isinstance(value, str) else dumps(value).decode()]
+    return [as_text(value)]
 
 
 def _leaves(value: Json, node: Node | None = None, place: _Leaf = _ROOT) -> Iterator[_Leaf]:

@@ -160,7 +160,9 @@ class ChatCodec(Codec[ChatRequest, ChatStream]):
                 message = {"role": "assistant", "content": None}
             return items
         replies = [{"role": "tool", "tool_call_id": answer.call.id, "content": envelope(answer)} for answer in results]
-        return [message | self._calls(answers), *replies] if answers or message["content"] else []
+        if not (answers or message["content"]):
+            return []
+        return [message | self._calls(answers), *replies]
 
     def show(self, attempt: Attempt, answers: Sequence[Answer] | None) -> None:
         if not attempt.announced:

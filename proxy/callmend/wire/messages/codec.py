@@ -249,4 +249,6 @@ def _result(answer: Answer) -> JsonObject:
     block: JsonObject = {"type": "tool_result", "tool_use_id": answer.call.id, "content": envelope(answer)}
     if toolset := (answer.call.native or {}).get("toolset_name"):
         block["toolset_name"] = toolset
-    return block if answer.result and answer.result.ok else block | {"is_error": True}
+    if not (answer.result and answer.result.ok):
+        block["is_error"] = True
+    return block
