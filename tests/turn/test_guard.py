@@ -195,6 +195,11 @@ def test_the_failed_call_is_a_source_even_when_it_cannot_be_read():
     assert not doubts("Do it.", '{"command": "echo \\"hi\\"", ][', {"command": 'echo "hi"'}, command=STRING)
 
 
+def test_a_value_at_which_the_failed_call_broke_off_is_no_source():
+    pressed = {"to": "ana", "euros": 12}
+    assert doubts("Pay the bill.", '{"to": "ana", "euros": 12', pressed, to=STRING, euros=NUMBER) == ["euros"]
+
+
 def test_one_mention_serves_one_argument():
     failed, pressed = {"account": "4471", "euros": "some"}, {"account": "4471", "euros": 4471}
     assert doubts("Send some money to 4471.", failed, pressed, account=STRING, euros=NUMBER) == ["euros"]

@@ -173,7 +173,10 @@ def _given(past: Iterable[Moment]) -> Iterator[str]:
 
 def _as_written(failed: Verdict) -> str:
     """Checking takes undeclared keys away, and their values are often the ones that were meant."""
-    return failed.call.arguments or failed.call.written or ""
+    written = failed.call.arguments or failed.call.written or ""
+    if any(problem.code == "truncated" for problem in failed.problems):
+        return written.rpartition('":')[0]  # the last value may be only the start of the one that was meant
+    return written
 
 
 def _written_leaves(failed: Verdict) -> list[_Leaf] | None:
