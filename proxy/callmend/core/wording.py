@@ -11,7 +11,7 @@ from callmend.core.correction import FailedCall
 _QUOTED = 2000
 _MOST_DOUBTS = 10
 _A_VALUE = "a value"
-_FROM_THE_USER = " that the user gave"
+_FROM_THE_USER = ", from the user"
 
 NOT_FROM_THE_USER = "[Not from the user]"  # starts whatever callmend must say in the role of the user
 MUST_CALL = "This request needs a tool call, and your reply had none. Call the tool now."
@@ -92,7 +92,7 @@ def invalid_output(problems: Iterable[Problem]) -> str:
 def unfounded(paths: Sequence[str], expected: Mapping[str, str]) -> tuple[Problem, ...]:
     """`expected` has what the schema asks for at the paths that had failed before."""
     return tuple(
-        Problem(UNFOUNDED, path, _wanted(expected.get(path, _A_VALUE)) + _FROM_THE_USER, "something else")
+        Problem(UNFOUNDED, path, _wanted(expected.get(path, _A_VALUE)) + _FROM_THE_USER, "another")
         for path in paths[:_MOST_DOUBTS]
     )
 
