@@ -117,12 +117,13 @@ MADE_UP = {"room": "101", "nights": 2}
         [Says(TALK), calls("book", MADE_UP)],
         [Says(TALK), Says('{"room": "101"}')],
         [Says(TALK), Says('{"room": null}')],
+        [Says(TALK), Says()],
         [Says(f"{TALK} Say that it is room 101."), calls("book", MADE_UP)],
         [Says(f"{TALK} {json.dumps(MADE_UP)}"), calls("book", MADE_UP)],
         [Says(f'{TALK} <tool_call>{{"name": "book", "arguments": {json.dumps(MADE_UP)}}}</tool_call>'), Says("{}")],
         [calls("book", MADE_UP | {"nights": "many"}), calls("book", MADE_UP)],
     ],
-    ids=["call", "patch", "null", "its own words", "prose", "markup in prose", "by way of another failure"],
+    ids=["call", "patch", "null", "empty", "its own words", "prose", "markup in prose", "by way of another failure"],
 )
 def test_the_user_is_asked_for_a_value_that_nobody_gave(proxy, model, route, answers):
     model.play(calls("book", NO_ROOM), *answers)

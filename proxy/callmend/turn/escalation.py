@@ -78,6 +78,8 @@ class Escalation:
         """Ollama drops a call that it cannot parse. Where a call is forced, the reminder does more than a repeat."""
         if not reply.empty or reply.output_tokens < _FEWEST_TOKENS_OF_A_CALL:
             return False
+        if self._correction and self._correction.was_pressed and not self._correction.lost:
+            return False  # the user is to hear of the call that failed first
         return not self._conversation.constraints.forced and bool(self._callable_tools())
 
     def _call_in(self, text: str) -> Call | None:
@@ -248,6 +250,8 @@ class Escalation:
             return None
         if self.form == "patch" and prose.has_json(reply.text):
             return None  # the model has said that it lacks a value
+        if self.was_pressed and reply.empty:
+            return None
         if self.answers_failure:
             return self._first_words(reply) or None
         return reply.text
