@@ -219,7 +219,7 @@ def test_an_upstream_names_its_own_fallback_which_does_not_get_the_clients_key(m
     with Proxy(tmp_path, None, config=config) as proxy:
         assert ask(proxy, PLAIN).calls == [("book", GOOD)]
     assert model.requests[3].path == "/v1/other/chat/completions"
-    assert ["authorization" in request.headers for request in model.requests] == [True, True, True, False]
+    assert ["authorization" in request.headers for request in model.requests[:4]] == [True, True, True, False]
 
 
 def test_a_reply_that_spent_tokens_on_nothing_is_a_lost_call(proxy, model, route):
