@@ -42,7 +42,7 @@ def rulebook_of(tmp_path, entry, caller, shadow=False):
         ({"action": "deny", "rules": [rule("args.n < 5", "allow")]}, {"admin", "guest", None}),
         ({"action": "deny", "rules": [rule('model == "large"', "allow")]}, {"admin", "guest", None}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(map(str, value)) if isinstance(value, set) else value),
 )
 @pytest.mark.parametrize("role", ["admin", "guest", None])
 def test_a_tool_is_barred_exactly_where_every_call_is_denied(tmp_path, entry, usable_by, role):

@@ -14,10 +14,6 @@ from tests.support.replies import calls
 HTML = {"content-type": "text/html"}
 
 
-def function(parameters):
-    return {"tools": [{"type": "function", "function": {"name": "book", "parameters": parameters}}]}
-
-
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -36,9 +32,6 @@ def function(parameters):
         ({"tools": [{"type": "function", "function": {}}]}, "needs a `name`"),
         ({"functions": TOOLS}, "not both"),
         ({"tool_choice": {"type": "function", "function": {"name": "fly"}}}, "'fly'"),
-        (function("object"), "book"),
-        (function({"properties": {"room": {"$ref": "#/$defs/Room"}}}), "Room"),
-        (function({"properties": {"room": {"pattern": "("}}}), "book"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

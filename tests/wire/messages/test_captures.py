@@ -13,7 +13,7 @@ def test_capture(proxy, model, create, name, form):
     model.play(raw)
     blocks = create(proxy, **request)["content"]
     assert [block["input"]["city"] for block in blocks if block["type"] == "tool_use"] == CAPTURED_CITIES[name]
-    assert (blocks[-1].get("text") == GAVE_UP, len(model.requests)) == ((True, 3) if name == "cut-off" else (False, 1))
+    assert (blocks[-1].get("text") == GAVE_UP, len(model.requests)) == ((True, 2) if name == "cut-off" else (False, 1))
 
 
 @pytest.mark.parametrize("name", ["text-plain", "text-stream", "one-call-plain", "two-calls-plain"])

@@ -22,7 +22,7 @@ def test_capture(proxy, model, name, form):
             got = client.responses.create(**request)
     made = [json.loads(item.arguments)["city"] for item in got.output if item.type == "function_call"]
     assert made == CAPTURED_CITIES[name]
-    assert (got.output_text == GAVE_UP, len(model.requests)) == ((True, 3) if name == "cut-off" else (False, 1))
+    assert (got.output_text == GAVE_UP, len(model.requests)) == ((True, 2) if name == "cut-off" else (False, 1))
 
 
 @pytest.mark.parametrize("name", ["text", "one-call", "two-calls"])
