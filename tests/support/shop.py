@@ -55,6 +55,8 @@ class Shop(ExitStack):
         }
         self.replicas = [self.enter_context(Proxy(folder / str(n), model.url, **settings)) for n in range(replicas)]
         self.proxy = self.replicas[0]
+        if "mcp:" in policy:  # on a busy machine, the start does not wait long enough for it
+            eventually(lambda: all("are known" in replica.log for replica in self.replicas))
         self.background = ThreadPoolExecutor(50)
         self.callback(self.background.shutdown, wait=False)
 

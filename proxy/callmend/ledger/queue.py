@@ -1,6 +1,7 @@
 """The approval queue as a person sees and answers it."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -24,11 +25,14 @@ class Question:
     approval: ApprovalRequest
     decision: Decision = Decision("pending")  # noqa: RUF009 - it is frozen
     waiting: bool = False  # its request is still there
+    batch_position: int = 1  # among the pending calls of its reply
+    batch_size: int = 1
 
     def public(self) -> JsonObject:
         """What an approver may see."""
         fields = {name: getattr(self.approval, name) for name in ApprovalRequest.__slots__ if name not in _PRIVATE}
-        return fields | answer_fields(self.decision) | {"waiting": self.waiting}
+        place = {"waiting": self.waiting, "batch_position": self.batch_position, "batch_size": self.batch_size}
+        return fields | answer_fields(self.decision) | place
 
 
 def answer_fields(decision: Decision) -> JsonObject:
@@ -60,7 +64,15 @@ class ApprovalQueue:
         answers = await self._get([outcome_key(approval.id) for approval in approvals])
         unanswered = [approval for approval, answer in zip(approvals, answers, strict=True) if answer is None]
         waited_for = await leases.alive(self._state, [approval.id for approval in unanswered])
-        return [Question(approval, waiting=approval.id in waited_for) for approval in unanswered]
+        sizes = Counter(approval.batch for approval in unanswered)
+        seen: Counter[str] = Counter()
+        questions = []
+        for approval in unanswered:
+            batch = approval.batch
+            seen[batch] += 1
+            waiting = approval.id in waited_for
+            questions.append(Question(approval, waiting=waiting, batch_position=seen[batch], batch_size=sizes[batch]))
+        return questions
 
     async def outcome(self, approval_id: str) -> ApprovalOutcome | None:
         """How an approval has ended, for 30 days. None while it is pending, and for an unknown id."""

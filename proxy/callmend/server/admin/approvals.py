@@ -1,6 +1,5 @@
 """The admin API's routes for approvals. An approval that is not the holder's to answer does not exist for them."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Literal
 
@@ -10,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from callmend.core.batch import Decision
 from callmend.core.ports import State
 from callmend.jsontext import JsonObject, loads_or_none
-from callmend.ledger.queue import ApprovalQueue, Question, answer_fields
+from callmend.ledger.queue import ApprovalQueue, answer_fields
 from callmend.server.admin.decisions import answer, not_found, too_late
 from callmend.server.admin.holders import Holder
 from callmend.server.admin.replies import invalid, json_reply
@@ -33,11 +32,11 @@ def approval_routes(state: State, identify: Callable[[Request], Awaitable[Holder
 
     async def find(approval_id: str, holder: Holder) -> JsonObject | Decision:
         """The approval while it is pending, and afterwards how it ended."""
-        for question, shown in _with_places(await queue.pending()):
+        for question in await queue.pending():
             if question.approval.id == approval_id:
                 if not holder.may_answer(approval_id, question.approval.owner):
                     raise not_found(approval_id)
-                return shown
+                return question.public()
         ended = await queue.outcome(approval_id)
         if ended is None or not holder.may_answer(approval_id, ended.owner):
             raise not_found(approval_id)
@@ -45,8 +44,8 @@ def approval_routes(state: State, identify: Callable[[Request], Awaitable[Holder
 
     @routes.get("/approvals")
     async def pending(holder: Annotated[Holder, Depends(identify)]) -> Response:
-        everyones = _with_places(await queue.pending())
-        own = [shown for each, shown in everyones if holder.may_answer(each.approval.id, each.approval.owner)]
+        everyones = await queue.pending()
+        own = [each.public() for each in everyones if holder.may_answer(each.approval.id, each.approval.owner)]
         return json_reply({"data": own})
 
     @routes.get("/approvals/{approval_id}")
@@ -67,18 +66,6 @@ def approval_routes(state: State, identify: Callable[[Request], Awaitable[Holder
         return json_reply(decided.public())
 
     return routes
-
-
-def _with_places(questions: list[Question]) -> list[tuple[Question, JsonObject]]:
-    """Each as it is shown, with its place among the pending calls of its reply."""
-    sizes = Counter(question.approval.batch for question in questions)
-    seen: Counter[str] = Counter()
-    shown = []
-    for question in questions:
-        batch = question.approval.batch
-        seen[batch] += 1
-        shown.append((question, question.public() | {"batch_position": seen[batch], "batch_size": sizes[batch]}))
-    return shown
 
 
 async def _answer_in(request: Request) -> AnswerBody:
