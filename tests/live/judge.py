@@ -74,11 +74,12 @@ def attempt(client, api, task, options):
     except (openai.APIError, anthropic.APIError) as error:
         return Attempt(ERROR, None, str(error), seconds=time.monotonic() - started)
     outcome = getattr(reply, "callmend", {}).get("outcome")
-    return Attempt(ending(task, calls, outcome), outcome, calls, *_tokens(reply.usage), time.monotonic() - started)
+    return Attempt(ending(task, calls, outcome), outcome, calls, *_tokens(reply), time.monotonic() - started)
 
 
-def _tokens(usage):
-    counts = usage.to_dict() if usage else {}
+def _tokens(reply):
+    """After a re-ask, `usage` has only the last input, and the `callmend` object has the totals."""
+    counts = getattr(reply, "callmend", {}).get("usage") or (reply.usage.to_dict() if reply.usage else {})
     inputs = ("prompt_tokens", "input_tokens", "cache_read_input_tokens")
     outputs = ("completion_tokens", "output_tokens")
     return [sum(counts.get(name) or 0 for name in names) for names in (inputs, outputs)]
