@@ -79,7 +79,9 @@ def start(collector, model_server, tmp_path_factory):
             env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url.removesuffix("/v1"), "OTEL_BSP_SCHEDULE_DELAY": "50"}
         policy = POLICY % (json.dumps([sys.executable, "-c", MCP_SERVER]), collector.url)
         config = f"approvals: {{wait: {wait}}}"
-        return Proxy(tmp_path_factory.mktemp("traced"), model_server.url, policy=policy, config=config, env=env)
+        started = Proxy(tmp_path_factory.mktemp("traced"), model_server.url, policy=policy, config=config, env=env)
+        eventually(lambda: "are known" in started.log)  # its MCP server's tools
+        return started
 
     return proxy
 
