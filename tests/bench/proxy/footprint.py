@@ -22,8 +22,8 @@ async def run(bench):
             await bench.send(server.url, workload(), 10)  # what loads on first use counts too
             idle.append(server.megabytes())
     figure = f"{median(starts):.2f} s ({median(cpu):.2f} s of CPU)"
-    bench.target("starts within 1.5 s", figure, median(starts) <= 1.5)
-    bench.target("idles under 120 MB", f"{median(idle):.0f} MB", median(idle) < 120)
+    bench.target("starts within 1 s", figure, median(starts) <= 1)
+    bench.target("idles under 110 MB", f"{median(idle):.0f} MB", median(idle) < 110)
 
 
 async def _with_streams_open(bench, server):
