@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 from starlette.types import Receive, Scope, Send
 
+from callmend.core.bodies import read_within
 from callmend.jsontext import dumps
 from callmend.server.compression import unpacked
 from callmend.wire.errors import ApiError, Headers
@@ -46,14 +47,7 @@ class Client:
         """Unpacked, if it came compressed."""
         if int(self.headers.get("content-length", 0)) > limit:
             raise _too_large(limit)
-        chunks = []
-        size = 0
-        async for chunk in self.chunks():
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > limit:
-                raise _too_large(limit)
-        body = b"".join(chunks)
+        body = await read_within(self.chunks(), limit, _too_large)
         encoding = self.headers.get("content-encoding", "identity").strip().lower()
         if encoding != "identity":
             body = await asyncio.to_thread(unpacked, body, encoding, limit + 1)

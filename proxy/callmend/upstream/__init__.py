@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from callmend.core.bodies import read_within
 from callmend.wire.errors import Headers, reply_too_large
 
 
@@ -47,11 +48,4 @@ class Upstream(Protocol):
 
 
 async def read_whole(incoming: Incoming, limit: int) -> bytes:
-    chunks = []
-    size = 0
-    async for chunk in incoming.chunks():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > limit:
-            raise reply_too_large(limit)
-    return b"".join(chunks)
+    return await read_within(incoming.chunks(), limit, reply_too_large)
